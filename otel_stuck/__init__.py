@@ -1,0 +1,25 @@
+"""Tells you which AI agent is stuck, on what, and since when, while it is still running.
+
+The names in `__all__` are the whole Python API. They load on first use, so importing the package does nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Settings": "otel_stuck.settings",
+    "SettingsError": "otel_stuck.errors",
+    "StuckSpanExporter": "otel_stuck.sdk.exporter",
+    "StuckSpanProcessor": "otel_stuck.sdk.processor",
+    "agent": "otel_stuck.live.api",
+    "instrument": "otel_stuck.live.instrument",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

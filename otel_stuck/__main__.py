@@ -1,0 +1,5 @@
+import sys
+
+from otel_stuck.cli.main import main
+
+sys.exit(main())

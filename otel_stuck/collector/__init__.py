@@ -1,0 +1,1 @@
+"""An OTLP hop that marks what passes through it."""

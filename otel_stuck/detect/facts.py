@@ -1,0 +1,123 @@
+"""What the rules see of a span: small immutable facts, with digests in place of content."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+
+class Outcome(str, Enum):
+    """How an agent's turn, a model call or a tool call ended."""
+
+    COMPLETED = "completed"
+    FAILED = "failed"
+    DENIED = "denied"  # a tool call that a person, a policy or the system refused
+    REFUSED = "refused"  # the model or its filter declined to answer
+    TRUNCATED = "truncated"  # a reply cut by the token limit
+    CANCELLED = "cancelled"
+    PAUSED = "paused"  # handed to a person for review
+    ABANDONED = "abandoned"  # left open by a process that died
+    UNKNOWN = "unknown"  # still open, or the record stops here
+
+
+class Speaker(str, Enum):
+    """Who wrote a message to an agent."""
+
+    PERSON = "person"
+    HARNESS = "harness"
+    AGENT = "agent"
+
+
+class Wait(str, Enum):
+    """Why a call may take long or come back unchanged."""
+
+    TIME = "time"  # it sleeps, polls or checks a job
+    PROGRAM = "program"  # the agent's own program made it, not a reply
+    PERSON = "person"
+    CHILD = "child"
+
+
+class Place(NamedTuple):
+    """Where and when a span is. `origin` is opaque to the engine and comes back on findings."""
+
+    trace_id: bytes
+    span_id: bytes
+    parent_id: bytes
+    start_ns: int
+    end_ns: int  # 0 while open
+    origin: Any = None
+
+
+class Owner(NamedTuple):
+    """What a span itself says about the agent that it belongs to."""
+
+    name: str | None = None
+    run_id: str | None = None
+    untimed: bool = False
+
+
+class Sample(NamedTuple):
+    """What is kept of a result for masking: its two ends, and a digest of what lies between."""
+
+    text: str
+    middle: bytes = b""
+
+
+class Request(NamedTuple):
+    """A tool call that a reply asked for."""
+
+    call_id: str | None
+    tool: str
+    arguments: Any = None  # only on readings and drafts; facts leave it out
+
+
+class Message(NamedTuple):
+    """Something said to the agent since its last reply."""
+
+    at: Place
+    owner: Owner
+    speaker: Speaker | None  # None when the source does not say
+    digest: bytes | None
+
+
+class ToolCall(NamedTuple):
+    at: Place
+    owner: Owner
+    tool: str
+    call_id: str | None = None
+    outcome: Outcome = Outcome.COMPLETED
+    arguments: bytes | None = None  # digests; None when the producer recorded nothing
+    result: bytes | None = None
+    error: bytes | None = None  # the error's class; None when it has no text to tell it by
+    result_length: int = 0
+    wait: Wait | None = None
+    sample: Sample | None = None
+    arguments_quote: str = ""
+    result_quote: str = ""
+
+
+class ModelCall(NamedTuple):
+    at: Place
+    owner: Owner
+    model: str = ""
+    outcome: Outcome = Outcome.COMPLETED
+    requests: tuple[Request, ...] | None = None  # None when the producer does not say
+    message: Message | None = None
+    tokens: int = 0
+    reasoning_tokens: int = 0
+    repeated_line: int = 0  # how often the line occurs that makes up most of the reply, if one does
+    internal: bool = False  # the harness's own request, such as a summary: not a reply
+    error_quote: str = ""
+
+
+class AgentTurn(NamedTuple):
+    at: Place
+    owner: Owner
+    outcome: Outcome = Outcome.COMPLETED
+    container: bool = False  # a workflow or wrapper: an agent only if it makes calls of its own
+    error_quote: str = ""
+
+
+Work = ToolCall | ModelCall | Message
+# A bare Place is a span that is none of ours to judge, but may lie between a call and its agent.
+Fact = Work | AgentTurn | Place

@@ -1,0 +1,1 @@
+"""Runs the engine over spans, and turns what it finds into finding spans and marks."""

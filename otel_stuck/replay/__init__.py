@@ -1,0 +1,1 @@
+"""One model of a session, read from spans, and its renderings."""

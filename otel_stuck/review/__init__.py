@@ -1,0 +1,1 @@
+"""A model's account of a session, written on request."""

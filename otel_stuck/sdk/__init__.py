@@ -1,0 +1,1 @@
+"""The engine's shells for the OpenTelemetry SDK: a span processor and an exporter."""

@@ -1,0 +1,105 @@
+"""The kinds of value that a setting can have. Each takes a variable's text or a YAML or Python value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`parse` raises ValueError or TypeError for what `allowed` does not describe, and accepts its own results."""
+
+    allowed: str
+    parse: Callable[[Any], Any]
+    secret: bool = False
+
+
+def setting(default: Any, kind: Kind) -> Any:
+    """Declare a setting. One whose default is None may also be set to None."""
+    metadata = {"kind": kind, "optional": default is None}
+    return field(default_factory=lambda: default, repr=not kind.secret, metadata=metadata)
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def whole(least: int, most: int | None = None) -> Kind:
+    def parse(value: Any) -> int:
+        _require(isinstance(value, int | str) and not isinstance(value, bool))
+        _require(least <= int(value) <= (math.inf if most is None else most))
+        return int(value)
+
+    return Kind(f"a whole number from {least}" + ("" if most is None else f" to {most}"), parse)
+
+
+def _number(allowed: str, fits: Callable[[float], bool]) -> Kind:
+    def parse(value: Any) -> float:
+        _require(not isinstance(value, bool) and fits(float(value)))
+        return float(value)
+
+    return Kind(allowed, parse)
+
+
+def one_of(*choices: str) -> Kind:
+    def parse(value: Any) -> str:
+        choice = _text(value).lower()
+        _require(choice in choices)
+        return choice
+
+    return Kind("one of " + ", ".join(choices), parse)
+
+
+def some_of(*choices: str) -> Kind:
+    def parse(value: Any) -> frozenset[str]:
+        _require(_names(value) <= set(choices))
+        return _names(value)
+
+    return Kind("a list of some of " + ", ".join(choices), parse)
+
+
+def table_of(kind: Kind) -> Kind:
+    def parse(value: Any) -> dict[str, Any]:
+        pairs = value.items() if isinstance(value, Mapping) else (pair.split("=", 1) for pair in _names(value))
+        return {_text(name): kind.parse(entry) for name, entry in pairs}
+
+    return Kind(f"a mapping or name=value pairs, each value {kind.allowed}", parse, kind.secret)
+
+
+def _text(value: Any) -> str:
+    _require(isinstance(value, str) and value.strip() and "\0" not in value)
+    return str(value).strip()
+
+
+def _names(value: Any) -> frozenset[str]:
+    if isinstance(value, str):
+        value = [name for name in value.split(",") if name.strip()]
+    _require(isinstance(value, list | tuple | set | frozenset))
+    return frozenset(map(_text, value))
+
+
+def _switch(value: Any) -> bool:
+    _require(isinstance(value, bool | int | str))
+    word = str(value).strip().lower()
+    _require(word in ("true", "yes", "on", "1", "false", "no", "off", "0"))
+    return word in ("true", "yes", "on", "1")
+
+
+def _url(value: Any) -> str:
+    _require(_text(value).lower().startswith(("http://", "https://")))
+    return _text(value).rstrip("/")
+
+
+SECONDS = _number("a number of seconds above 0 and up to 1e9", lambda value: 0 < value <= 1e9)
+SHARE = _number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+SWITCH = Kind("true or false", _switch)
+TEXT = Kind("some text", _text)
+SECRET = Kind("some text", _text, secret=True)
+NAMES = Kind("a list of names, or names with commas between them", _names)
+PATH = Kind("a path", lambda value: (value if isinstance(value, Path) else Path(_text(value))).expanduser())
+URL = Kind("an http:// or https:// URL", _url)

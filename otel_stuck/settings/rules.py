@@ -1,0 +1,84 @@
+"""Settings of the rules: thresholds, allowances, and which tools are of which sort."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from otel_stuck.settings.kinds import NAMES, SECONDS, SHARE, SWITCH, setting, some_of, table_of, whole
+
+RULE_NAMES = (
+    "exact_repeat",
+    "cycle",
+    "repeated_error",
+    "no_progress",
+    "repeated_reply",
+    "stalled",
+    "output_truncated",
+    "abnormal_end",
+    "permission_denied",
+    "model_request_failed",
+    "cancelled",
+    "exploration",
+    "long_reasoning",
+)
+
+_READ_ONLY = (
+    "ls,list_dir,list_directory,list_files,read,read_file,read_many_files,read_image,view,view_file,glob,grep,"
+    "grep_search,search_file_content,search_files,file_search,codebase_search,web_search,websearch,web_fetch,webfetch,"
+    "job_list,job_output,list_agents,get_goal"
+)
+_EDITS = (
+    "edit,edit_file,multiedit,multi_edit,notebookedit,write,write_file,write_to_file,create_file,delete,delete_file,"
+    "replace,replace_in_file,search_replace,str_replace,str_replace_editor,str_replace_based_edit_tool,file_editor,"
+    "apply_patch,apply_diff,patch"
+)
+_JOB_CHECKS = "check_async_task,list_async_tasks,job_output,job_list,list_agents,bashoutput,taskoutput,check_job"
+_QUESTIONS = "ask_user,ask_user_question,askuserquestion,ask_human,ask_followup_question,request_user_input,human"
+
+_COUNT = whole(2, 200)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleSettings:
+    disabled_rules: frozenset[str] = setting((), some_of(*RULE_NAMES))
+
+    repeat_threshold: int = setting(3, _COUNT)
+    cycle_rounds: int = setting(3, _COUNT)
+    cycle_max_calls: int = setting(8, whole(2, 32))
+    repeated_error_threshold: int = setting(3, _COUNT)
+    no_progress_threshold: int = setting(5, _COUNT)
+    no_progress_window: int = setting(30, whole(2, 1000))
+    no_progress_min_chars: int = setting(100, whole(0))
+    repeated_reply_threshold: int = setting(5, _COUNT)
+    repeated_line_threshold: int = setting(10, whole(2))
+    read_only_stretch: int = setting(15, whole(2, 1000))
+    reasoning_warn_tokens: int = setting(8000, whole(1))
+    recovery_calls: int = setting(10, whole(1))
+
+    stall_seconds: float = setting(300, SECONDS)
+    model_stall_seconds: float | None = setting(None, SECONDS)
+    tool_stall_seconds: Mapping[str, float] = setting({}, table_of(SECONDS))
+    silence_is_stall: bool = setting(False, SWITCH)
+
+    # Tool names are compared without regard to case.
+    read_only_tools: frozenset[str] = setting(_READ_ONLY, NAMES)
+    edit_tools: frozenset[str] = setting(_EDITS, NAMES)
+    waiting_tools: frozenset[str] = setting(_JOB_CHECKS, NAMES)
+    waiting_words: frozenset[str] = setting("sleep,wait,poll,status", NAMES)
+    person_tools: frozenset[str] = setting(_QUESTIONS, NAMES)
+    ignored_tools: frozenset[str] = setting("todo_write,write_todos,todowrite", NAMES)
+
+    wait_rounds: int = setting(20, whole(0, 200))
+    after_edit_weight: float = setting(0.5, SHARE)
+    reminder_min_chars: int = setting(100, whole(0))
+    mask_volatile: bool = setting(True, SWITCH)
+    ignore_descriptions: bool = setting(True, SWITCH)
+    infer_failures: bool = setting(True, SWITCH)
+    ignore_bare_exit_codes: bool = setting(True, SWITCH)
+    reset_on_success: bool = setting(True, SWITCH)
+    reset_on_person: bool = setting(True, SWITCH)
+    fan_out_counts_once: bool = setting(True, SWITCH)
+    program_calls_wait: bool = setting(True, SWITCH)
+
+    max_runs: int = setting(10_000, whole(1))

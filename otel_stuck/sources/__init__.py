@@ -1,0 +1,1 @@
+"""Sources turn what agents did into spans. They know no rules."""

@@ -1,0 +1,42 @@
+"""Makes text from agents safe to encode and to show, and words numbers for people."""
+
+from __future__ import annotations
+
+import re
+
+# Control characters drive terminals, and the direction overrides make text read as something else.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def encodable(text: str) -> str:
+    # One lone surrogate in a name or a status description makes an OTLP exporter drop its whole batch.
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out. Tabs and line breaks stay."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], encodable(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Printable, on one line, and at most `limit` characters long."""
+    if limit is None:
+        return printable(" ".join(text.split()))
+    line = one_line(text[: limit * 8])
+    return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def duration(nanoseconds: int) -> str:
+    seconds = max(nanoseconds, 0) / 1e9
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s".replace(".0 ", " ")
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s".removesuffix(" 0 s")
+    return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
