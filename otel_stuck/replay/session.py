@@ -1,0 +1,197 @@
+"""A session as every rendering sees it: agents, their work in segments, and what went wrong.
+
+Ids are text, and times are nanoseconds since 1970. Text from agents is as they wrote it, only shortened, so each
+rendering escapes it in its own way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum
+
+from otel_stuck.detect.facts import Outcome
+from otel_stuck.errors import StuckError
+from otel_stuck.text import one_line
+
+
+class Severity(str, Enum):
+    """Worst first."""
+
+    PROBLEM = "problem"
+    EXTERNAL = "external"
+    NOTE = "note"
+
+
+class EventKind(str, Enum):
+    MESSAGE = "message"  # something said to the agent
+    REPLY = "reply"  # a model call
+    CALL = "call"  # a tool call
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Finding:
+    id: str
+    span_id: str  # the finding's own span, or else the agent span that has it as an event
+    rule: str
+    severity: Severity
+    message: str
+    count: int  # final, once the agent has ended
+    start_ns: int
+    end_ns: int
+    agent_id: str = ""
+    tool: str | None = None
+    recovered: bool = False
+    propagated: bool = False
+    inferred: bool = False
+    backfill: bool = False
+    event_ids: list[str] = field(default_factory=list)  # the offending events, in order
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Event:
+    """A message, a reply or a tool call. Content that was not recorded is None."""
+
+    id: str  # unique in the session: the span id, with a suffix for what has no span of its own
+    span_id: str  # the span that shows it
+    kind: EventKind
+    name: str  # the speaker, the model or the tool
+    start_ns: int
+    end_ns: int  # the start, when no end is known
+    outcome: Outcome = Outcome.COMPLETED  # UNKNOWN when no end is known
+    segment: int = 0  # the number of its segment
+    text: str | None = None  # of a message or a reply
+    reasoning: str | None = None
+    tokens: int = 0
+    internal: bool = False  # a request of the harness or of a tool, not a reply of the agent
+    call_id: str | None = None
+    attempt: int = 1  # above 1 when a call is retried or resumed
+    arguments: str | None = None
+    result: str | None = None
+    error: str | None = None
+    findings: tuple[Finding, ...] = ()  # those that it is evidence for
+    dispatched: tuple[str, ...] = ()  # ids of the agents that it started
+    received: tuple[str, ...] = ()  # ids of the agents whose result arrived with it
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Segment:
+    """A stretch of one agent's work."""
+
+    number: int  # from 1, within the agent
+    start_ns: int
+    end_ns: int
+    events: list[Event]
+    calls: int = 0
+    summary: str = ""  # such as "read_file ×4, bash"
+    severity: Severity | None = None  # the worst among its events' findings
+    exploring: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """The place in the parent's work where a subagent was dispatched, or where its result arrived."""
+
+    time_ns: int
+    segment: int | None = None  # None when the parent has no event for it
+    event_id: str | None = None
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Agent:
+    """One run of an agent, with all its turns."""
+
+    id: str  # the run id, or else the span id
+    name: str
+    span_id: str | None = None  # of its first turn; None until that span has come
+    parent_id: str | None = None  # always an agent of the same session
+    depth: int = 0
+    cause: str | None = None
+    cause_guessed: bool = False
+    start_ns: int = 0
+    end_ns: int = 0  # its last sign of life, when it has not ended
+    outcome: Outcome = Outcome.UNKNOWN  # of its last turn
+    running: bool = False  # it has not ended, and showed life within `stall_seconds`
+    turns: int = 0
+    task: str | None = None
+    answer: str | None = None
+    error: str | None = None
+    model: str | None = None
+    provider: str | None = None
+    tool_calls: int = 0
+    tokens: int = 0
+    dispatch: Handover | None = None
+    returned: Handover | None = None
+    events: list[Event] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # in order of onset
+
+    @property
+    def status(self) -> str:
+        """`running`, `unfinished`, or how it ended: `completed`, `failed`, `cancelled` and so on."""
+        if self.outcome is Outcome.UNKNOWN:
+            return "running" if self.running else "unfinished"
+        return self.outcome.value
+
+    @property
+    def problems(self) -> int:
+        return sum(finding.severity is Severity.PROBLEM for finding in self.findings)
+
+    @property
+    def severity(self) -> Severity | None:
+        return worst(self.findings)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Session:
+    """One trace."""
+
+    trace_id: str
+    agents: list[Agent]  # each parent is followed by its descendants, and siblings are in order of start
+    source: str = ""  # the path or URL that it was read from
+    source_id: str | None = None
+    conversation_id: str | None = None
+    title: str | None = None
+    untimed: bool = False  # the times are made up, and give only the order
+    start_ns: int = 0
+    end_ns: int = 0
+    span_count: int = 0
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Of all agents, in order of onset."""
+        return sorted((f for agent in self.agents for f in agent.findings), key=lambda finding: finding.start_ns)
+
+    @property
+    def first_wrong(self) -> Finding | None:
+        """The problem that began first. A failure that only passed up from a child counts when there is no other."""
+        problems = [finding for finding in self.findings if finding.severity is Severity.PROBLEM]
+        return min(problems, key=lambda finding: finding.propagated, default=None)
+
+    @property
+    def problems(self) -> int:
+        return sum(agent.problems for agent in self.agents)
+
+    @property
+    def running(self) -> bool:
+        return any(agent.running for agent in self.agents)
+
+    def by_id(self) -> dict[str, Agent]:
+        return {agent.id: agent for agent in self.agents}
+
+    def find_agent(self, wanted: str) -> Agent | None:
+        """By id, or by a name or the start of an id that only one agent has."""
+        found = (
+            [agent for agent in self.agents if agent.id == wanted]
+            or [agent for agent in self.agents if agent.name == wanted]
+            or [agent for agent in self.agents if len(wanted) >= 4 and agent.id.startswith(wanted)]
+        )
+        if len(found) > 1:
+            ids = one_line(", ".join(agent.id for agent in found), 400)
+            raise StuckError(f"{len(found)} agents match {wanted!r}; name one by its id: {ids}")
+        return found[0] if found else None
+
+
+def worst(findings: Iterable[Finding]) -> Severity | None:
+    present = {finding.severity for finding in findings}
+    return next((severity for severity in Severity if severity in present), None)
