@@ -1,0 +1,125 @@
+"""Reads text files as people save them: gzip under any name, UTF-8, -16 or -32, a BOM or none, any line ending."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from otel_stuck.errors import InputError
+
+OnProblem = Callable[[str], None]
+
+# Gzip can reach 1,030 to 1, which only padding does. Looping agents' transcripts stay far below this.
+MAX_GZIP_RATIO = 500
+_RATIO_APPLIES_FROM = 32 * 2**20
+_GZIP_MAGIC = b"\x1f\x8b"
+# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# Without a mark, the zero bytes of the first character tell, since JSON and YAML begin with an ASCII one.
+_ZEROS = (
+    (re.compile(rb"[^\0]\0\0\0[^\0]"), "utf-32-le"),
+    (re.compile(rb"\0\0\0[^\0]"), "utf-32-be"),
+    (re.compile(rb"[^\0]\0"), "utf-16-le"),
+    (re.compile(rb"\0[^\0]"), "utf-16-be"),
+)
+# The "surrogateescape" handler turns each byte that is not UTF-8 into one of these.
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_AS_WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A whole small file, with "\\n" line endings. Any damage is an InputError."""
+
+    def refuse(problem: str) -> NoReturn:
+        raise InputError(problem)
+
+    lines, size = [], 0
+    for line in read_lines(path, max_bytes, refuse):
+        size += len(line)
+        if size > max_bytes:
+            refuse(f"{path}: larger than the limit of {size_in_words(max_bytes)}")
+        lines.append(line)
+    return "".join(lines)
+
+
+def read_lines(path: Path, max_line: int, on_problem: OnProblem) -> Iterator[str]:
+    """Streams a file's lines, each ending in "\\n" but perhaps the last. Reads it once, so a pipe will do."""
+    try:
+        with open(path, "rb") as file:
+            yield from _lines(path, _decoded(path, file, on_problem), max_line, on_problem)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def size_in_words(size: int) -> str:
+    return f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB"
+
+
+def _lines(path: Path, text: io.TextIOWrapper, max_line: int, on_problem: OnProblem) -> Iterator[str]:
+    told = False
+    for number, line in enumerate(iter(lambda: text.readline(max_line + 1), ""), start=1):
+        if len(line) > max_line:
+            raise InputError(f"{path}: line {number} is larger than the limit of {size_in_words(max_line)}")
+        if not line.isascii():
+            # Files that were joined end to end have a mark in the middle.
+            line = line.lstrip("\ufeff")
+            if _STRAY_BYTE.search(line):
+                if not told:
+                    on_problem(f"{path}: line {number} is not valid UTF-8; save the file as UTF-8")
+                told = True
+                line = line.translate(_AS_WINDOWS_1252)
+        yield line
+
+
+def _decoded(path: Path, file: io.BufferedReader, on_problem: OnProblem) -> io.TextIOWrapper:
+    if file.peek(2).startswith(_GZIP_MAGIC):
+        file = io.BufferedReader(_Unzipped(path, file, on_problem))
+    head = file.peek(8)
+    marked = (name for mark, name in _MARKS if head.startswith(mark))
+    guessed = (name for zeros, name in _ZEROS if zeros.match(head))
+    wide = next(marked, None) or next(guessed, None)
+    return io.TextIOWrapper(file, wide or "utf-8", errors="replace" if wide else "surrogateescape")
+
+
+class _Unzipped(io.RawIOBase):
+    """A gzip stream that ends where it is cut or damaged, so that what came before is still read."""
+
+    def __init__(self, path: Path, file: io.BufferedReader, on_problem: OnProblem) -> None:
+        self._path = path
+        self._file = file
+        self._on_problem = on_problem
+        self._gzip: gzip.GzipFile | None = gzip.GzipFile(fileobj=file, mode="rb")
+        self._size = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._gzip is None:
+            return 0
+        try:
+            count = self._gzip.readinto1(buffer)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            self._gzip = None
+            how = "cut short" if isinstance(error, EOFError) else f"damaged ({error})"
+            self._on_problem(f"{self._path}: the gzip data is {how}")
+            return 0
+        self._size += count
+        if self._size > _RATIO_APPLIES_FROM and self._file.seekable():
+            self._check_ratio()
+        return count
+
+    def _check_ratio(self) -> None:
+        if self._size > MAX_GZIP_RATIO * self._file.tell():
+            raise InputError(f"{self._path}: unpacks to more than {MAX_GZIP_RATIO} times its size, which is the limit")
