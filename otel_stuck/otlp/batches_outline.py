@@ -1,0 +1,59 @@
+"""An export request with its items left as bytes, which is enough to count, split and add to them.
+
+Traces, logs and metrics share one outline: resources in field 1, their scopes in field 2, and the scopes' items (spans,
+log records, metrics) in field 2. Protobuf carries every other field along as unknown.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+
+
+def _outline_class() -> Any:
+    file = FileDescriptorProto(name="outline.proto", syntax="proto3")
+    for message, name, number, holds in (
+        ("Request", "resources", 1, {"type": Field.TYPE_MESSAGE, "type_name": ".Resource"}),
+        ("Resource", "scopes", 2, {"type": Field.TYPE_MESSAGE, "type_name": ".Scope"}),
+        ("Scope", "items", 2, {"type": Field.TYPE_BYTES}),
+    ):
+        field: Any = {"name": name, "number": number, "label": Field.LABEL_REPEATED, **holds}
+        file.message_type.add(name=message, field=[field])
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))
+
+
+Outline = _outline_class()
+
+
+def count_items(payload: bytes) -> int:
+    return sum(len(scope.items) for resource in Outline.FromString(payload).resources for scope in resource.scopes)
+
+
+def halves(payload: bytes) -> tuple[bytes, bytes] | None:
+    """Two requests with half of the items each, or None if there are not two items."""
+    count = count_items(payload)
+    return (_part(payload, 0, count // 2), _part(payload, count // 2, count)) if count > 1 else None
+
+
+def _part(payload: bytes, start: int, stop: int) -> bytes:
+    request, seen = Outline.FromString(payload), 0
+    for resource in request.resources:
+        for scope in resource.scopes:
+            count = len(scope.items)
+            del scope.items[max(stop - seen, 0) :]
+            del scope.items[: max(start - seen, 0)]
+            seen += count
+        _keep_filled(resource.scopes, "items")
+    _keep_filled(request.resources, "scopes")
+    return bytes(request.SerializeToString())
+
+
+def _keep_filled(groups: Any, field: str) -> None:
+    # Deleting one at a time would take quadratic time. The sort is stable.
+    groups.sort(key=lambda group: not getattr(group, field))
+    del groups[sum(1 for group in groups if getattr(group, field)) :]

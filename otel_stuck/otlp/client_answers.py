@@ -1,0 +1,50 @@
+"""What an OTLP receiver can answer, whatever the protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from otel_stuck.text import one_line
+
+MAX_ANSWER_BYTES = 4 * 2**20
+MAX_REASON_CHARS = 300
+
+
+class Result(Enum):
+    ACCEPTED = "accepted"
+    RETRY = "retry"
+    TOO_LARGE = "too large"
+    REFUSED = "refused"  # this request, for good
+    BROKEN = "broken"  # a fault of the receiver, which OTLP says not to retry
+    DENIED = "denied"  # our credentials
+    UNSUPPORTED = "unsupported"  # this signal, path or protocol
+
+
+@dataclass(frozen=True)
+class Answer:
+    result: Result
+    reason: str = ""
+    # Of an accepted request, how many items the receiver did not keep.
+    rejected: int = 0
+    # How many seconds the receiver asked us to wait.
+    delay: float | None = None
+    # False when no answer came at all.
+    reached: bool = True
+
+    @property
+    def accepted(self) -> bool:
+        return self.result is Result.ACCEPTED
+
+
+def acceptance(body: bytes) -> Answer:
+    """The responses for logs and metrics have the same field numbers as the one for traces."""
+    try:
+        partial = ExportTraceServiceResponse.FromString(body).partial_success
+    except DecodeError:
+        return Answer(Result.ACCEPTED)
+    reason = one_line(partial.error_message, MAX_REASON_CHARS)
+    return Answer(Result.ACCEPTED, reason, rejected=max(partial.rejected_spans, 0))
