@@ -1,0 +1,150 @@
+"""`python -m tools.parts NAME...` prints the path of each real program, and gets it first if need be.
+
+A program named in STUCK_PART_<NAME> comes first, then one on PATH, then the cache, then each route in turn.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.cache import Unavailable, cache_dir, cached, is_cached, say
+from tools.routes import CollectorBuild, CondaPackage, DebianPackages, GoProgram, Release, Route, install_with_apt
+
+
+@dataclass(frozen=True)
+class Part:
+    programs: tuple[str, ...]
+    """The names that it goes by, or their full paths."""
+    routes: tuple[Route, ...]
+    remedy: str
+    apt: tuple[str, ...] = ()
+
+
+def _prometheus_release(name: str, version: str, *programs: str) -> Release:
+    url = f"https://github.com/prometheus/{name}/releases/download/v{version}/{name}-{version}.{{os}}-{{arch}}.tar.gz"
+    return Release(name, version, url, (name, *programs))
+
+
+_CORE = "go.opentelemetry.io/collector"
+_CONTRIB = "github.com/open-telemetry/opentelemetry-collector-contrib"
+
+# Jaeger 2.12.0 was released under the tag v1.75.0.
+_JAEGER = (
+    Release(
+        "jaeger",
+        "2.12.0",
+        "https://github.com/jaegertracing/jaeger/releases/download/v1.75.0/jaeger-{version}-{os}-{arch}.tar.gz",
+        ("jaeger",),
+    ),
+    GoProgram("jaeger", "github.com/jaegertracing/jaeger/cmd/jaeger", "v1.75.0"),
+)
+_OTELCOL = (
+    Release(
+        "otelcol-contrib",
+        "0.163.0",
+        "https://github.com/open-telemetry/opentelemetry-collector-releases/releases/download"
+        "/v{version}/otelcol-contrib_{version}_{os}_{arch}.tar.gz",
+        ("otelcol-contrib",),
+    ),
+    CollectorBuild(
+        "otelcol-contrib",
+        "0.163.0",
+        {
+            "receivers": (f"{_CORE}/receiver/otlpreceiver",),
+            "processors": (f"{_CORE}/processor/batchprocessor",),
+            "exporters": (
+                f"{_CORE}/exporter/otlpexporter",
+                f"{_CORE}/exporter/otlphttpexporter",
+                f"{_CONTRIB}/exporter/loadbalancingexporter",
+            ),
+            "extensions": (f"{_CONTRIB}/extension/storage/filestorage",),
+        },
+    ),
+)
+# From Debian 13 on, promtool is a package of its own.
+_PROMETHEUS = (_prometheus_release("prometheus", "2.42.0", "promtool"), DebianPackages(("prometheus",), ("promtool",)))
+_ALERTMANAGER = (_prometheus_release("alertmanager", "0.25.0", "amtool"), DebianPackages(("prometheus-alertmanager",)))
+_MAC_APPLICATIONS = (
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+
+PARTS = {
+    "jaeger": Part(("jaeger",), _JAEGER, "Jaeger 2, or Go to build it"),
+    "jaeger-query": Part(("jaeger-query",), (CondaPackage("jaeger", "1.31.0"),), "micromamba"),
+    "otelcol": Part(("otelcol-contrib",), _OTELCOL, "otelcol-contrib, or Go to build it"),
+    "prometheus": Part(("prometheus",), _PROMETHEUS, "Prometheus"),
+    "promtool": Part(("promtool",), _PROMETHEUS, "Prometheus"),
+    "alertmanager": Part(("alertmanager", "prometheus-alertmanager"), _ALERTMANAGER, "Alertmanager"),
+    "docker-compose": Part(("docker-compose",), (CondaPackage("docker-compose", "5.5.1"),), "Docker Compose"),
+    "chromium": Part(
+        ("chromium", "chromium-browser", "google-chrome", *_MAC_APPLICATIONS),
+        (),
+        "Chromium or Chrome, with emoji and CJK fonts",
+        apt=("chromium", "fonts-noto-color-emoji", "fonts-noto-cjk"),
+    ),
+}
+
+
+def part(name: str) -> Path:
+    """The path of the program. Unavailable says what to install."""
+    wanted, variable = PARTS[name], f"STUCK_PART_{name.upper().replace('-', '_')}"
+    if named := os.environ.get(variable):
+        if not (path := shutil.which(named)):
+            raise Unavailable(f"{variable} is {named}, which is not a program")
+        return Path(path).absolute()
+    try:
+        return _find(wanted) or _get(name, wanted)
+    except Unavailable as error:
+        raise Unavailable(f"No {name}: install {wanted.remedy}, or name the program in {variable} ({error})") from None
+
+
+def _find(wanted: Part) -> Path | None:
+    folders = [str(cache_dir() / route.key / "bin") for route in wanted.routes if is_cached(route.key)]
+    for path in (None, *folders):
+        for program in wanted.programs:
+            if found := shutil.which(program, path=path):
+                return Path(found).absolute()
+    return None
+
+
+def _get(name: str, wanted: Part) -> Path:
+    reasons = []
+    for route in wanted.routes:
+        say(f"Getting {name} ({route.key}) into {cache_dir()}")
+        try:
+            cached(route.key, route.fill)
+        except Unavailable as error:
+            reasons.append(str(error))
+            continue
+        if found := _find(wanted):
+            return found
+        reasons.append(f"{route.key} does not hold it")
+    if wanted.apt:
+        say(f"Installing {', '.join(wanted.apt)}")
+        install_with_apt(*wanted.apt)
+        if found := _find(wanted):
+            return found
+    raise Unavailable("; ".join(reasons) or "it is not on PATH")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m tools.parts", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=PARTS, metavar="NAME", help=", ".join(PARTS))
+    status = 0
+    for name in parser.parse_args().names:
+        try:
+            print(part(name), flush=True)
+        except Unavailable as error:
+            say(str(error))
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
