@@ -78,6 +78,7 @@ class Message(NamedTuple):
     owner: Owner
     speaker: Speaker | None  # None when the source does not say
     digest: bytes | None
+    opening: bool = False  # it opens a prompt that holds no earlier reply, so no reply drew it
 
 
 class ToolCall(NamedTuple):
@@ -91,6 +92,7 @@ class ToolCall(NamedTuple):
     error: bytes | None = None  # the error's class; None when it has no text to tell it by
     result_length: int = 0
     wait: Wait | None = None
+    viewing: bool = False  # an editing tool that was only asked to show something
     sample: Sample | None = None
     arguments_quote: str = ""
     result_quote: str = ""
@@ -118,6 +120,13 @@ class AgentTurn(NamedTuple):
     error_quote: str = ""
 
 
+class Checked(NamedTuple):
+    """A span that an earlier stage has judged."""
+
+    at: Place
+    is_model: bool = False
+
+
 Work = ToolCall | ModelCall | Message
 # A bare Place is a span that is none of ours to judge, but may lie between a call and its agent.
-Fact = Work | AgentTurn | Place
+Fact = Work | AgentTurn | Checked | Place

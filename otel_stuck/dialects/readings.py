@@ -47,6 +47,7 @@ class ModelReading:
     output_tokens: int = 0
     reasoning_tokens: int = 0
     internal: bool = False
+    opening: bool = False  # the input is a whole prompt with no earlier reply in it
 
 
 @dataclass(slots=True)

@@ -1,0 +1,150 @@
+"""Turns whatever an agent handled into bounded text with common secrets masked."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from typing import Any
+
+from otel_stuck.settings import Settings
+from otel_stuck.text import encodable
+
+MASK = "[masked]"
+CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+# Longer JSON is not parsed on the agent's thread; its start is wrapped in a small object instead.
+_MAX_PARSED_CHARS = 256 * 1024
+_MAX_DEPTH = 12
+# Masking looks this far past a cut, so that it still recognises a secret that the cut goes through.
+_OVERHANG = 256
+
+_SECRET_NAME = r"(?:password|passwd|passphrase|secret|token|(?:api|access|private|secret)[_-]?key|authorization|cookie)"
+_SECRET_KEY = re.compile(_SECRET_NAME + r"$", re.IGNORECASE)
+# Each pattern runs only when one of its lower-case hints is in the text, which is ten times cheaper to find out.
+_SECRETS = (
+    (("private key-----",), re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)(?:[^-]|-(?!----))*")),
+    (("bearer ", "basic "), re.compile(r"\b([Bb]earer |Basic )(?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}")),
+    (("://",), re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)")),
+    (
+        ("sk-", "k_live_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "xox", "aiza", "hf_"),
+        re.compile(
+            r"()\b(?:sk-|[sr]k_live_|gh[posu]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_(?=[^\W_]{30}))[\w-]{16,}"
+        ),
+    ),
+    (("akia", "asia"), re.compile(r"()\bA[KS]IA[0-9A-Z]{16}\b")),
+    (("eyj",), re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}")),
+    (
+        ("pass", "secret", "token", "key", "authorization", "cookie"),
+        re.compile(
+            rf"""({_SECRET_NAME}(?:\\?["'])?[ ]{{0,4}}[:=][ ]{{0,4}}(\\?["'])?(?:Bearer |Basic )?)"""
+            r"""(?(2)[^"'\\\n]+|[^\s"'\\,;&=({\[][^\s"'\\,;&)}]{3,})""",
+            re.IGNORECASE,
+        ),
+    ),
+    (("--pass", "--token", "--api-key", "--secret"), re.compile(rf"(--{_SECRET_NAME} )[^\s\"'\\-][^\s\"'\\]*")),
+)
+
+
+def wants_content(settings: Settings, default: bool) -> bool:
+    """Our own setting decides, then OpenTelemetry's switch, then the caller's default."""
+    if settings.content is not None:
+        return settings.content == "preview"
+    switch = os.environ.get(CAPTURE_VARIABLE, "").strip().lower()
+    return switch in ("true", "span_only", "span_and_event") if switch else default
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON where that can be done."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bytes | bytearray):
+        return value.decode("utf-8", "backslashreplace")
+    if value is None or isinstance(value, dict | list | tuple | int | float):
+        try:
+            return json.dumps(value, ensure_ascii=False, default=as_text)
+        except (TypeError, ValueError, RuntimeError):  # odd keys, a cycle, too deep, or changed by another thread
+            pass
+    try:
+        return str(value)
+    except Exception:  # the agent's own __str__ can raise anything
+        return object.__repr__(value)
+
+
+def mask_secrets(text: str) -> str:
+    lower = text.lower()
+    for hints, pattern in _SECRETS:
+        for hint in hints:
+            if hint in lower:
+                text = pattern.sub(rf"\1{MASK}", text)
+                break
+    return text
+
+
+def preview(text: str, limit: int) -> str:
+    """At most `limit` characters, with secrets masked. JSON stays JSON."""
+    plain = _cut(text, limit)
+    if plain == text or not text[:64].lstrip().startswith(("{", "[")):
+        return plain
+    if len(text) > _MAX_PARSED_CHARS:
+        return _fit({"truncated": text[: limit + _OVERHANG]}, limit) if text[-64:].rstrip()[-1:] in "]}" else plain
+    try:
+        return _fit(json.loads(text), limit)
+    except (ValueError, RecursionError):
+        return plain
+
+
+def both_ends(text: str, each: int) -> str:
+    """The first and last `each` characters, with secrets masked."""
+    if len(text) <= 2 * each:
+        return _cut(text, 2 * each)
+    return f"{_cut(text, each)}\n…{encodable(mask_secrets(text[-each - _OVERHANG :]))[1 - each :]}"
+
+
+def _cut(text: str, limit: int) -> str:
+    start = encodable(mask_secrets(text[: limit + _OVERHANG]))
+    return start if len(start) <= limit and len(text) <= limit + _OVERHANG else start[: max(limit - 1, 0)] + "…"
+
+
+def _fit(value: Any, limit: int) -> str:
+    room = limit
+    while room >= 8:
+        text = json.dumps(_Shrinker(room).shrink(value, 0), ensure_ascii=False)
+        if len(text) <= limit:
+            return text
+        room = room * limit // len(text) - 8
+    return '"…"'
+
+
+class _Shrinker:
+    """Copies a JSON value until its room is used up. A string leaves some for what comes after it."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+
+    def shrink(self, value: Any, depth: int, last: bool = True) -> Any:
+        if isinstance(value, str):
+            text = _cut(value, max(self._room if last else self._room * 2 // 3, 16))
+            self._room -= len(text) + 4
+            return text
+        if not isinstance(value, dict | list):
+            self._room -= len(str(value)) + 2
+            return value
+        self._room -= 4
+        if depth >= _MAX_DEPTH:
+            return "…"
+        members = self._members(value, depth, last)
+        return dict(members) if isinstance(value, dict) else [member for _, member in members]
+
+    def _members(self, value: dict[str, Any] | list[Any], depth: int, last: bool) -> list[tuple[str, Any]]:
+        kept: list[tuple[str, Any]] = []
+        for key, member in value.items() if isinstance(value, dict) else (("", member) for member in value):
+            if self._room <= 0:
+                return [*kept, ("…", "…")]
+            name = _cut(key, 100)
+            self._room -= len(name) + 4 if name else 0
+            secret = isinstance(member, str | int) and _SECRET_KEY.search(name)
+            kept.append(
+                (name, self.shrink(MASK if secret else member, depth + 1, last and len(kept) + 1 == len(value)))
+            )
+        return kept

@@ -1,0 +1,43 @@
+"""Masks what differs between two runs of the same call without being progress. Other numbers stay."""
+
+from __future__ import annotations
+
+import re
+
+_VALUE = r"""(?:\\?["'])?[ ]{0,2}[:=#]?[ ]{0,2}(?:\\?["'])?"""
+_CLOCK = r"\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?"
+_UNIT = r"(?:[nuµm]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?)"
+
+_COLOUR = re.compile(r"(?:\x1b|\\u001[bB]|\\x1b)\[[0-9;?]{0,32}[A-Za-z]")
+# Every alternative starts at the start of a word and is bounded, so one very long word costs linear time.
+_VOLATILE = re.compile(
+    r"(?<![^\W_])(?:"
+    + "|".join(
+        (
+            r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+            rf"\d{{4}}[-/]\d\d[-/]\d\d[T ](?:{_CLOCK}|\d\d:\d\d)(?:Z|[+-]\d\d:?\d\d)?",
+            _CLOCK,
+            rf"(?:\d{{1,4}}[hm] ?){{0,2}}\d{{1,12}}(?:\.\d{{1,18}})? ?{_UNIT}\b",
+            r"0x[0-9a-f]{6,16}\b",
+            r"(?:\d{1,3}\.){3}\d{1,3}:\d{5}\b",  # an ephemeral port
+            r"(?:req|msg|call|toolu|chatcmpl|evt|rcpt|txn)[_-](?=[a-z]{0,64}\d)[a-z0-9]{6,64}\b",
+            r"(?:request|message|msg|receipt|delivery|trace|span|correlation|call|chunk)[_ -]?id"
+            + _VALUE
+            + r"[\w.-]{1,80}",
+            r"receipt" + _VALUE + r"(?=[a-z_-]{0,16}\d)[\w-]{1,80}",
+            r"(?:p?pid|process(?:[_ ]?id)?|duration|elapsed|latency|took|(?:up|run|wall)?time|timestamp|ts)"
+            r"(?:[_ ]?(?:ms|ns|us|s|secs?|seconds|millis))?"
+            + _VALUE
+            + rf"\d{{1,19}}(?:\.\d{{1,18}})?(?: ?{_UNIT}\b)?(?![\d:/-])",
+            r"at" + _VALUE + r"1\d{9}(?:\d{3}){0,3}(?:\.\d{1,9})?\b",  # created_at and the like, in epoch time
+        )
+    )
+    + ")",
+    re.IGNORECASE,
+)
+# camelCase keys, whose last word does not start at a word's start.
+_CAMEL_DURATION = re.compile(r"(?:Ms|Millis|Seconds|Time|Duration)" + _VALUE + r"\d{1,19}(?:\.\d{1,18})?")
+
+
+def mask_volatile(text: str) -> str:
+    return _CAMEL_DURATION.sub("~", _VOLATILE.sub("~", _COLOUR.sub("", text)))
