@@ -1,0 +1,34 @@
+"""DeepSeek Harness (dsh) session logs as spans: one conversation is one trace. The logs are only ever read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_stuck.files.text import OnProblem
+from otel_stuck.settings import Settings
+from otel_stuck.sources.dsh.conversation import Conversation
+from otel_stuck.sources.dsh.folders import Finder, is_dsh
+from otel_stuck.spans import Span
+
+__all__ = ["is_dsh", "read_dsh"]
+
+
+def read_dsh(
+    path: Path, settings: Settings, *, on_problem: OnProblem, since_ns: int | None = None, now_ns: int
+) -> Iterator[list[Span]]:
+    """A list for each conversation that was active since `since_ns`, newest first. A running one has open spans."""
+    finder = Finder(path, on_problem)
+    families = finder.scan()
+    for log in finder.unreadable():
+        on_problem(f"{log}: the log is empty, or cut short inside its header")
+    for family in families:
+        if since_ns and family.modified_ns < since_ns:
+            continue
+        # A span's last state takes the place of its earlier ones, and stays in the order of ending.
+        latest: dict[bytes, Span] = {}
+        for span in Conversation(settings, on_problem).advance(family, now_ns):
+            latest.pop(span.span_id, None)
+            latest[span.span_id] = span
+        if any((span.end_ns or now_ns) >= (since_ns or 0) for span in latest.values()):
+            yield list(latest.values())

@@ -1,0 +1,84 @@
+"""Which call started a child. The child's header names its parent, but never the call."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# dsh names a child in its parent's log within a few seconds, unless the result queues behind another call's.
+GRACE_MS = 30_000
+
+
+@dataclass(slots=True)
+class Dispatch:
+    """What is remembered of any call, in case a child turns out to come from it."""
+
+    span_id: bytes
+    call_id: str | None
+    tool: str
+    prompt: str | None
+    description: str | None
+    start_ms: int
+    end_ms: float = math.inf
+    taken: bool = False
+
+
+class Birth(NamedTuple):
+    """What the start of a child's log says."""
+
+    session_id: str
+    created_ms: int
+    label: str | None
+    task: str | None
+    will_be_named: bool  # a background child, whose id comes in its call's result
+
+
+class Cause(NamedTuple):
+    call: Dispatch | None
+    guessed: bool = False
+
+
+class Causes:
+    """The calls of one parent."""
+
+    def __init__(self) -> None:
+        self._calls: list[Dispatch] = []
+        self._named: dict[str, Dispatch] = {}
+
+    def add(self, call: Dispatch) -> None:
+        self._calls.append(call)
+
+    def name(self, child_id: str, call: Dispatch) -> None:
+        call.taken = True
+        self._named.setdefault(child_id, call)
+
+    def find(self, child: Birth, known_until_ms: int) -> Cause | None:
+        """None while it is too early to say. The parent's log is complete up to `known_until_ms`."""
+        if child.session_id in self._named:
+            return Cause(self._named[child.session_id])
+        if known_until_ms <= child.created_ms:
+            return None
+        running = [call for call in self._calls if call.start_ms <= child.created_ms <= call.end_ms]
+        alike = _asking_for(child, running)
+        if len(alike) == 1:
+            return Cause(alike[0])
+        if alike:
+            unfinished = any(call.end_ms == math.inf for call in alike)
+            return None if child.will_be_named and unfinished else _guess(alike)
+        if known_until_ms <= child.created_ms + GRACE_MS:
+            return None
+        return _guess(running[::-1]) if running else Cause(None)
+
+
+def _asking_for(child: Birth, calls: list[Dispatch]) -> list[Dispatch]:
+    task = child.task or ""
+    fitting = [call for call in calls if call.prompt and call.prompt in task]
+    fitting = [call for call in fitting if call.prompt == task] or fitting
+    return [call for call in fitting if call.description == child.label] or fitting
+
+
+def _guess(calls: list[Dispatch]) -> Cause:
+    call = next((call for call in calls if not call.taken), calls[0])
+    call.taken = True
+    return Cause(call, guessed=True)
