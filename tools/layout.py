@@ -23,6 +23,11 @@ def compose_services() -> dict[str, Any]:
     return services
 
 
+def service_names(scale: bool = False) -> list[str]:
+    """In the file's order, in which each can start."""
+    return [name for name, service in compose_services().items() if scale or "profiles" not in service]
+
+
 def published_ports(services: Mapping[str, Any]) -> dict[int, tuple[str, int]]:
     """The service and port behind each port of the host."""
     entries = [(name, entry.split(":")) for name, service in services.items() for entry in service.get("ports", ())]
@@ -50,10 +55,6 @@ class Layout:
     def arguments(self, service: str) -> list[str]:
         return [self._translate(service, word) for word in self.services[service]["command"]]
 
-    def environment(self, service: str) -> dict[str, str]:
-        variables = self.services[service].get("environment", {})
-        return {name: self._translate(service, str(value)) for name, value in variables.items()}
-
     def health_url(self, service: str) -> str | None:
         check = " ".join(self.services[service].get("healthcheck", {}).get("test", ()))
         found = re.search(r"http://[\w.:/-]+", check)
@@ -61,12 +62,12 @@ class Layout:
 
     def mount(self, service: str) -> None:
         """Makes the folders that stand for the service's volumes. Its data stays; its config files are written anew."""
-        for source, target in self._volumes(service):
+        for source, _ in self._volumes(service):
             place = self._place(service, source)
             place.mkdir(parents=True, exist_ok=True)
-            if source.startswith("./") and target.startswith("/etc/"):
+            if source.startswith("./"):
                 for file in filter(Path.is_file, (ROOT / source).iterdir()):
-                    (place / file.name).write_text(self._translate(service, file.read_text()))
+                    (place / file.name).write_text(self._translate(service, file.read_text("utf-8")), "utf-8")
 
     def _volumes(self, service: str) -> list[tuple[str, str]]:
         return [(entry.split(":")[0], entry.split(":")[1]) for entry in self.services[service].get("volumes", ())]
@@ -87,7 +88,7 @@ class Layout:
             target = (
                 self._published.get(port) if host == "localhost" else (service if host in _OWN_HOSTS else host, port)
             )
-            return f"127.0.0.1:{self.port(*target)}" if target else match[0]
+            return f"127.0.0.1{match['between']}{self.port(*target)}" if target else match[0]
 
-        address = rf"(?<![\w.-])(?P<host>{hosts}):(?P<port>\d+)"
+        address = rf"(?<![\w.-])(?P<host>{hosts})(?P<between>:|, port: )(?P<port>\d+)"
         return re.sub(rf"{address}|(?<![\w./])(?P<path>{paths})(?![\w.-])", replace, text)

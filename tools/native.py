@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import http.client
+import os
 import sys
 import urllib.request
 from collections.abc import Sequence
@@ -38,8 +39,9 @@ class NativeStack:
         layout = self.layout
         command = [*self._program(service), *layout.arguments(service), *extra_arguments]
         layout.mount(service)
-        layout.folder.mkdir(parents=True, exist_ok=True)
-        process = Process(command, layout.folder / f"{service}.log", layout.environment(service), cwd=ROOT)
+        # A container sees none of the user's variables, and those meant for agents would override the config files.
+        hidden = dict.fromkeys(name for name in os.environ if name.startswith("OTEL_"))
+        process = Process(command, layout.folder / f"{service}.log", hidden, cwd=ROOT)
         self.processes[service] = process
         process.wait_for(lambda: self._is_healthy(service), what=f"{service} to start")
         return process
@@ -47,8 +49,8 @@ class NativeStack:
     def _program(self, service: str) -> list[str]:
         if service in _PARTS:
             return [str(part(_PARTS[service]))]
-        if service == "pager":
-            return [sys.executable, "-m", "tools.pager"]
+        if self.layout.services[service].get("entrypoint") == ["python"]:
+            return [sys.executable]
         return [sys.executable, "-m", "otel_stuck"]
 
     def _is_healthy(self, service: str) -> bool:

@@ -9,7 +9,9 @@ import argparse
 import os
 import shutil
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tools.cache import Unavailable, cache_dir, cached, is_cached, say
@@ -25,9 +27,9 @@ class Part:
     apt: tuple[str, ...] = ()
 
 
-def _prometheus_release(name: str, version: str, *programs: str) -> Release:
+def _prometheus_release(name: str, version: str, *also: str) -> Release:
     url = f"https://github.com/prometheus/{name}/releases/download/v{version}/{name}-{version}.{{os}}-{{arch}}.tar.gz"
-    return Release(name, version, url, (name, *programs))
+    return Release(name, version, url, also)
 
 
 _CORE = "go.opentelemetry.io/collector"
@@ -39,7 +41,6 @@ _JAEGER = (
         "jaeger",
         "2.12.0",
         "https://github.com/jaegertracing/jaeger/releases/download/v1.75.0/jaeger-{version}-{os}-{arch}.tar.gz",
-        ("jaeger",),
     ),
     GoProgram("jaeger", "github.com/jaegertracing/jaeger/cmd/jaeger", "v1.75.0"),
 )
@@ -49,7 +50,6 @@ _OTELCOL = (
         "0.163.0",
         "https://github.com/open-telemetry/opentelemetry-collector-releases/releases/download"
         "/v{version}/otelcol-contrib_{version}_{os}_{arch}.tar.gz",
-        ("otelcol-contrib",),
     ),
     CollectorBuild(
         "otelcol-contrib",
@@ -68,7 +68,14 @@ _OTELCOL = (
 )
 # From Debian 13 on, promtool is a package of its own.
 _PROMETHEUS = (_prometheus_release("prometheus", "2.42.0", "promtool"), DebianPackages(("prometheus",), ("promtool",)))
-_ALERTMANAGER = (_prometheus_release("alertmanager", "0.25.0", "amtool"), DebianPackages(("prometheus-alertmanager",)))
+_COMPOSE = (
+    Release(
+        "docker-compose",
+        "5.5.1",
+        "https://github.com/docker/compose/releases/download/v{version}/docker-compose-{os}-{machine}",
+    ),
+    CondaPackage("docker-compose", "5.5.1"),
+)
 _MAC_APPLICATIONS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
@@ -80,8 +87,13 @@ PARTS = {
     "otelcol": Part(("otelcol-contrib",), _OTELCOL, "otelcol-contrib, or Go to build it"),
     "prometheus": Part(("prometheus",), _PROMETHEUS, "Prometheus"),
     "promtool": Part(("promtool",), _PROMETHEUS, "Prometheus"),
-    "alertmanager": Part(("alertmanager", "prometheus-alertmanager"), _ALERTMANAGER, "Alertmanager"),
-    "docker-compose": Part(("docker-compose",), (CondaPackage("docker-compose", "5.5.1"),), "Docker Compose"),
+    "alertmanager": Part(
+        ("alertmanager", "prometheus-alertmanager"),
+        (_prometheus_release("alertmanager", "0.25.0"),),
+        "Alertmanager",
+        apt=("prometheus-alertmanager",),  # it runs only with its templates in /usr/share
+    ),
+    "docker-compose": Part(("docker-compose",), _COMPOSE, "Docker Compose"),
     "chromium": Part(
         ("chromium", "chromium-browser", "google-chrome", *_MAC_APPLICATIONS),
         (),
@@ -98,10 +110,18 @@ def part(name: str) -> Path:
         if not (path := shutil.which(named)):
             raise Unavailable(f"{variable} is {named}, which is not a program")
         return Path(path).absolute()
-    try:
-        return _find(wanted) or _get(name, wanted)
-    except Unavailable as error:
-        raise Unavailable(f"No {name}: install {wanted.remedy}, or name the program in {variable} ({error})") from None
+    if found := _find(wanted):
+        return found
+    reasons = []
+    for attempt in _attempts(name, wanted):
+        try:
+            attempt()
+        except Unavailable as error:
+            reasons.append(str(error))
+        if found := _find(wanted):
+            return found
+    why = "; ".join(reasons) or "its package does not hold it"
+    raise Unavailable(f"No {name}: install {wanted.remedy}, or name the program in {variable} ({why})")
 
 
 def _find(wanted: Part) -> Path | None:
@@ -113,24 +133,13 @@ def _find(wanted: Part) -> Path | None:
     return None
 
 
-def _get(name: str, wanted: Part) -> Path:
-    reasons = []
+def _attempts(name: str, wanted: Part) -> Iterator[Callable[[], object]]:
     for route in wanted.routes:
-        say(f"Getting {name} ({route.key}) into {cache_dir()}")
-        try:
-            cached(route.key, route.fill)
-        except Unavailable as error:
-            reasons.append(str(error))
-            continue
-        if found := _find(wanted):
-            return found
-        reasons.append(f"{route.key} does not hold it")
+        say(f"Getting {name} as {cache_dir() / route.key}")
+        yield partial(cached, route.key, route.fill)
     if wanted.apt:
-        say(f"Installing {', '.join(wanted.apt)}")
-        install_with_apt(*wanted.apt)
-        if found := _find(wanted):
-            return found
-    raise Unavailable("; ".join(reasons) or "it is not on PATH")
+        say(f"Getting {name} with apt-get")
+        yield partial(install_with_apt, *wanted.apt)
 
 
 def main() -> int:

@@ -64,17 +64,19 @@ class Process:
         self,
         command: Sequence[object],
         log: Path,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         cwd: Path | None = None,
     ) -> None:
+        """`env` is added to our own environment; None takes a variable out."""
         self.log = log
+        variables = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
         with log.open("wb") as output:
             self.popen = subprocess.Popen(
                 [str(word) for word in command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})},
+                env={name: value for name, value in variables.items() if value is not None},
                 cwd=cwd,
                 start_new_session=True,
             )

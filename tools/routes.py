@@ -7,16 +7,18 @@ import os
 import platform
 import shutil
 import tarfile
-import tempfile
 import urllib.request
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
-from tools.cache import Unavailable, locked, run
+from tools.cache import Unavailable, locked, run, say
 
-_CONNECT_SECONDS = 5
+# Where the makers cannot be reached, the next route should get its turn soon.
+_SILENCE_SECONDS = 8
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
@@ -30,12 +32,13 @@ class Route(Protocol):
 
 @dataclass(frozen=True)
 class Release:
-    """The makers' own archive. `url` may hold {version}, {os} and {arch}."""
+    """The makers' own program, or their archive of it. `url` may hold {version}, {os}, {arch} and {machine}."""
 
     name: str
     version: str
     url: str
-    programs: tuple[str, ...]
+    also: tuple[str, ...] = ()
+    """More programs to take from the archive."""
 
     @property
     def key(self) -> str:
@@ -44,34 +47,45 @@ class Release:
     def fill(self, folder: Path) -> None:
         if os.environ.get("STUCK_PARTS_RELEASES") == "off":
             raise Unavailable("STUCK_PARTS_RELEASES is off")
-        machine = platform.machine()
-        url = self.url.format(
-            version=self.version, os=platform.system().lower(), arch=_ARCHITECTURES.get(machine, machine)
-        )
+        machine = platform.machine().replace("arm64", "aarch64")
+        arch = _ARCHITECTURES.get(machine, machine)
+        url = self.url.format(version=self.version, os=platform.system().lower(), arch=arch, machine=machine)
+        download, programs = folder / "download", folder / "bin"
+        programs.mkdir()
         try:
-            with urllib.request.urlopen(url, timeout=_CONNECT_SECONDS) as answer, tempfile.TemporaryFile() as download:
-                shutil.copyfileobj(answer, download)
-                download.seek(0)
-                with tarfile.open(fileobj=download, mode="r:gz") as archive:
-                    self._take_programs(archive, folder / "bin")
+            _download(url, download)
+            if url.endswith(".tar.gz"):
+                self._unpack(download, programs)
+                download.unlink()
+            else:
+                download.rename(programs / self.name)
         except (OSError, EOFError, http.client.HTTPException, tarfile.TarError, zlib.error) as error:
-            raise Unavailable(f"{url}: {error}") from error
+            raise Unavailable(f"{url}: {' '.join(str(error).split())}") from error
+        for program in programs.iterdir():
+            program.chmod(0o755)
 
-    def _take_programs(self, archive: tarfile.TarFile, target: Path) -> None:
-        # Only the base names are used, so no path in the archive can lead out of the folder.
-        members = {PurePosixPath(member.name).name: member for member in archive if member.isfile()}
-        target.mkdir()
-        for program in self.programs:
-            if program not in members or not (source := archive.extractfile(members[program])):
-                raise Unavailable(f"the archive of {self.name} holds no {program}")
-            with (target / program).open("wb") as file:
-                shutil.copyfileobj(source, file)
-            (target / program).chmod(0o755)
+    def _unpack(self, download: Path, programs: Path) -> None:
+        with tarfile.open(download, "r:gz") as archive:
+            # Only the base names are used, so no path in the archive can lead out of the folder.
+            members = {PurePosixPath(member.name).name: member for member in archive if member.isfile()}
+            for program in (self.name, *self.also):
+                if program not in members or not (source := archive.extractfile(members[program])):
+                    raise Unavailable(f"the archive of {self.name} holds no {program}")
+                with (programs / program).open("wb") as file:
+                    shutil.copyfileobj(source, file)
+
+
+def _download(url: str, path: Path) -> None:
+    with urllib.request.urlopen(url, timeout=_SILENCE_SECONDS) as answer, path.open("wb") as file:
+        shutil.copyfileobj(answer, file)
+        # Read in pieces, an answer that was cut short ends with no error.
+        if answer.length:
+            raise EOFError("the download was cut short")
 
 
 @dataclass(frozen=True)
 class GoProgram:
-    """A program built from its Go module. This takes minutes."""
+    """A program built from its Go module."""
 
     name: str
     package: str
@@ -83,7 +97,7 @@ class GoProgram:
 
     def fill(self, folder: Path) -> None:
         # `go install` refuses a module that has replace directives, as Jaeger's does.
-        with locked("go"):
+        with _building():
             run("go", "mod", "init", "part", cwd=folder)
             run("go", "get", "-tool", f"{self.package}@{self.version}", cwd=folder)
             run("go", "build", "-o", f"bin/{self.name}", self.package, cwd=folder)
@@ -91,7 +105,7 @@ class GoProgram:
 
 @dataclass(frozen=True)
 class CollectorBuild:
-    """The stock OpenTelemetry Collector with only the components named, made by its own builder. This takes minutes."""
+    """The stock OpenTelemetry Collector with only the components named, made by its own builder."""
 
     name: str
     version: str
@@ -107,8 +121,18 @@ class CollectorBuild:
             lines += [f"{kind}:", *(f"  - gomod: {module} v{self.version}" for module in modules)]
         (folder / "manifest.yaml").write_text("\n".join(lines) + "\n")
         builder = f"go.opentelemetry.io/collector/cmd/builder@v{self.version}"
-        with locked("go"):
+        with _building():
             run("go", "run", builder, "--config", "manifest.yaml", cwd=folder)
+
+
+@contextmanager
+def _building() -> Iterator[None]:
+    """One build at a time, since each takes every core."""
+    if not shutil.which("go"):
+        raise Unavailable("go is not installed")
+    say("Building it from source, once. This takes about five minutes on two cores.")
+    with locked("go"):
+        yield
 
 
 @dataclass(frozen=True)
@@ -150,7 +174,7 @@ class DebianPackages:
 
 
 def install_with_apt(*packages: str) -> None:
-    """For programs that need many system libraries, and so cannot simply be unpacked."""
+    """For programs that do not run when they are only unpacked."""
     if os.geteuid():
         raise Unavailable("apt-get needs root")
     _update_apt()

@@ -1,0 +1,49 @@
+# Every target sets up what it needs. docs/stack.md says where the real services come from.
+
+# DeepAgents, which the demo and the tests run, needs Python 3.11.
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+BENCHMARKS ?= $(basename $(notdir $(shell grep -l '^if __name__' benchmarks/*.py)))
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: help setup demo test lint bench stack
+
+help:
+	@echo "make demo    Run a scripted crew of agents and show who got stuck"
+	@echo "make test    Run the tests against real services (ARGS go to pytest)"
+	@echo "make stack   Run the collector, Jaeger, Prometheus and Alertmanager (ARGS: --scale, --native)"
+	@echo "make lint    Check style and types"
+	@echo "make bench   Measure each figure against its target (BENCHMARKS names some)"
+
+setup: $(INSTALLED)
+
+$(BIN)/uv:
+	@test -n "$(PYTHON)" || { echo "Install Python 3.11 or later, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+$(INSTALLED): pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' --group dev
+	@touch $@
+
+demo: setup
+	@$(BIN)/otel-stuck demo $(ARGS)
+
+# A part that cannot be had is named here, and fails only the tests that need it.
+test: setup
+	-@$(BIN)/python -m tools.parts jaeger otelcol prometheus promtool alertmanager docker-compose chromium >/dev/null
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: setup
+	@status=0; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+
+stack: setup
+	@exec $(BIN)/python -m tools.stack $(ARGS)
