@@ -36,6 +36,7 @@ class Recorder:
         # The program may change its working directory later.
         self._folder = Path(folder).absolute()
         self._max_bytes = max_bytes
+        self._size = 0
         self._start()
 
     @property

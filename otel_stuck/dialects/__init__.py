@@ -1,0 +1,79 @@
+"""Reads anybody's spans: finds the instrumentation's dialect, and returns what the span says in our own terms."""
+
+from __future__ import annotations
+
+from otel_stuck import conventions as names
+from otel_stuck.dialects import adk, genai, openinference, openllmetry, own, pydantic_ai, vercel
+from otel_stuck.dialects.readings import ModelReading, Reading, ToolReading
+from otel_stuck.dialects.switches import content_switch
+from otel_stuck.dialects.values import name
+from otel_stuck.spans import Span
+
+__all__ = ["MARKERS", "Reader", "content_switch", "read"]
+
+# Every span that `read` accepts has one of these in an attribute's name.
+MARKERS = tuple(
+    marker.encode()
+    for marker in (
+        "gen_ai.",
+        names.INPUT_SOURCE,
+        vercel.OPERATION,
+        openinference.KIND,
+        openinference.FIRST_MESSAGE,
+        openllmetry.KIND,
+        openllmetry.REQUEST_TYPE,
+    )
+)
+
+_BY_SCOPE = {
+    pydantic_ai.SCOPE: pydantic_ai.read,
+    adk.SCOPE: adk.read,
+    **dict.fromkeys(openllmetry.SCOPES, openllmetry.read),
+}
+_MAX_PRODUCERS = 1000
+
+
+def read(span: Span) -> Reading | None:
+    """None for a span that is not an agent's, a model's or a tool's. Open spans are read too."""
+    attributes = span.attributes
+    if not attributes:
+        return None
+    if names.RUN_ID in attributes:
+        return own.read(span)
+    if vercel.OPERATION in attributes:
+        return vercel.read(span)
+    if openinference.KIND in attributes or openinference.FIRST_MESSAGE in attributes:
+        # OpenInference's span processors only add their names to spans that already have the standard ones.
+        translated = name(attributes.get(names.OPERATION)) in genai.READERS and "openinference" not in span.scope
+        if not translated:
+            return openinference.read(span)
+    if openllmetry.KIND in attributes or openllmetry.REQUEST_TYPE in attributes:
+        return openllmetry.read(span)
+    return _BY_SCOPE.get(span.scope, genai.read)(span)
+
+
+class Reader:
+    """Like `read`, with a memory of each producer's attribute length limit.
+
+    Plain text does not show that it was cut, but a model call's history does, being JSON. A history outgrows the limit
+    as soon as one result does, and from then on a result of exactly that length counts as cut.
+    """
+
+    def __init__(self) -> None:
+        self._limits: dict[str | None, int] = {}
+
+    def read(self, span: Span) -> Reading | None:
+        reading = read(span)
+        if type(reading) is ModelReading:
+            if getattr(reading, "cut_at", 0):
+                if len(self._limits) >= _MAX_PRODUCERS:
+                    self._limits.clear()
+                self._limits[_producer(span)] = reading.cut_at
+        elif self._limits and type(reading) is ToolReading and (limit := self._limits.get(_producer(span))):
+            texts = (reading.arguments, reading.result)
+            reading.cut = reading.cut or any(isinstance(text, str) and len(text) == limit for text in texts)
+        return reading
+
+
+def _producer(span: Span) -> str | None:
+    return name(span.resource.get(names.SERVICE_NAME))

@@ -1,0 +1,82 @@
+"""How a span ended, by its status and its exception. Not every error status is a failure."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from otel_stuck import conventions
+from otel_stuck.detect.endings import outcome_of_error, outcome_of_finish
+from otel_stuck.detect.facts import Outcome
+from otel_stuck.dialects.values import content, first, name
+from otel_stuck.spans import Span, Status
+
+Ending = tuple[Outcome, str | None]
+
+_COMPLETED: Ending = (Outcome.COMPLETED, None)
+_ERROR = Status.ERROR
+# Frameworks steer with exceptions, which instrumentations record as errors all the same.
+_STEERING = {
+    "Command": Outcome.COMPLETED,
+    "WorkflowDone": Outcome.COMPLETED,
+    "WaitingForEvent": Outcome.PAUSED,
+    "WorkflowCancelledByUser": Outcome.CANCELLED,
+}
+# These say that something failed, but not what: failures that share one need not be alike.
+_VAGUE = frozenset(("_other", "error", "exception", "tool_error", "toolerror", "unknown"))
+_LEADING_TYPE = re.compile(r"[\w.]{1,200}(?=[(:]|$)")
+_TRACEBACK = "Traceback (most recent call last)"
+
+
+def ending_of(span: Span) -> Ending:
+    """The outcome and, unless it is a success, the error's text as far as one was recorded."""
+    attributes = span.attributes
+    if not span.end_ns:
+        return Outcome.UNKNOWN, None
+    if span.status != _ERROR and conventions.ERROR_TYPE not in attributes:
+        # Strands says so; most instrumentations leave no trace of a cancellation.
+        return (Outcome.CANCELLED, None) if "strands.cancellation.type" in attributes else _COMPLETED
+    if _is_our_mark(span):
+        return _COMPLETED
+    exception = next((event.attributes for event in reversed(span.events) if event.name == "exception"), {})
+    kind = name(exception.get("exception.type")) or name(attributes.get(conventions.ERROR_TYPE)) or ""
+    message = content(exception.get("exception.message")) or content(span.status_message) or ""
+    outcome = _outcome_of(kind, message)
+    return _COMPLETED if outcome is Outcome.COMPLETED else (outcome, _error_text(kind, message))
+
+
+def model_ending_of(span: Span, finish_reason: Any) -> Ending:
+    """`finish_reason` is one reason, or one for each choice."""
+    ending = ending_of(span)
+    if isinstance(finish_reason, list | tuple):
+        finish_reason = finish_reason[0] if finish_reason else None
+    if not isinstance(finish_reason, str) or not span.end_ns:
+        return ending
+    outcome = outcome_of_finish(finish_reason.strip('[]"'))  # Some send the array as JSON text.
+    if ending is _COMPLETED or outcome in (Outcome.TRUNCATED, Outcome.REFUSED):
+        return outcome, ending[1]
+    return ending
+
+
+def _outcome_of(kind: str, message: str) -> Outcome:
+    # With no exception recorded, the status often begins with its type: "GraphInterrupt(...)".
+    if (not kind or kind.lower() in _VAGUE) and (leading := _LEADING_TYPE.match(message)):
+        kind = leading[0]
+    kind = kind.rpartition(".")[2]
+    return _STEERING.get(kind) or outcome_of_error(kind)
+
+
+def _error_text(kind: str, message: str) -> str | None:
+    kind = kind.rpartition(".")[2]
+    message = message.partition(_TRACEBACK)[0].strip() or message
+    told = [text for text in (kind, message) if text and text.lower() not in _VAGUE]
+    return message if len(told) == 2 and message.startswith(kind) else ": ".join(told) or None
+
+
+def _is_our_mark(span: Span) -> bool:
+    """An agent that we marked for a finding has an error status, and its rule as the type, without having failed."""
+    if conventions.CHECKED not in span.attributes:
+        return False
+    rules = [first(event.attributes, conventions.RULE) for event in span.events]
+    kind = span.attributes.get(conventions.ERROR_TYPE)
+    return isinstance(kind, str) and kind.removeprefix("stuck.") in rules and "abnormal_end" not in rules

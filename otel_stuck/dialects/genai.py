@@ -1,0 +1,123 @@
+"""OpenTelemetry's GenAI conventions, with the names that they have superseded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from otel_stuck import conventions as names
+from otel_stuck.dialects import events
+from otel_stuck.dialects.cuts import is_cut_json
+from otel_stuck.dialects.failures import ending_of, model_ending_of
+from otel_stuck.dialects.messages import (
+    answer_in,
+    is_opening,
+    last_messages_in,
+    messages_in,
+    new_input,
+    reply_in,
+    task_in,
+)
+from otel_stuck.dialects.parts import CALL, RESULT, parts_of
+from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
+from otel_stuck.dialects.tools import tool_reading
+from otel_stuck.dialects.values import content, count, first, name
+from otel_stuck.spans import Span
+
+
+def read(span: Span) -> Reading | None:
+    reader = READERS.get(name(span.attributes.get(names.OPERATION)))
+    return reader(span) if reader else None
+
+
+def read_agent(span: Span) -> AgentReading:
+    attributes = span.attributes
+    outcome, error = ending_of(span)
+    return AgentReading(
+        agent=name(first(attributes, names.AGENT_NAME, "gen_ai.workflow.name")) or _subject(span),
+        outcome=outcome,
+        error=error,
+        task=task_in(attributes.get(names.INPUT_MESSAGES) or events.history_in_events(span) or None),
+        answer=answer_in(attributes.get(names.OUTPUT_MESSAGES) or events.replies_in_events(span) or None),
+    )
+
+
+def read_workflow(span: Span) -> AgentReading:
+    reading = read_agent(span)
+    reading.container = True
+    return reading
+
+
+def read_model(span: Span) -> ModelReading:
+    get = span.attributes.get
+    return model_reading(span, get(names.INPUT_MESSAGES), get(names.OUTPUT_MESSAGES))
+
+
+def model_reading(span: Span, history: Any, replies: Any, finish_reason: Any = None) -> ModelReading:
+    """For any dialect that has the standard names for a model and its usage. Messages may be JSON text."""
+    get = span.attributes.get
+    recent = last_messages_in(history) if history else events.history_in_events(span)
+    reply = reply_in(messages_in(replies) if replies else events.replies_in_events(span))
+    finish_reason = finish_reason or get(names.FINISH_REASONS) or get("gen_ai.response.finish_reason")
+    outcome, error = model_ending_of(span, finish_reason or reply.finish_reason)
+    return ModelReading(
+        agent=name(get(names.AGENT_NAME)),
+        outcome=outcome,
+        error=error,
+        model=name(get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL)),
+        provider=name(get(names.PROVIDER) or get("gen_ai.system")),
+        said=new_input(recent),
+        opening=is_opening(recent),
+        text=reply.text,
+        reasoning=reply.reasoning,
+        requests=reply.requests,
+        input_tokens=count(get(names.INPUT_TOKENS) or get("gen_ai.usage.prompt_tokens")),
+        output_tokens=count(get(names.OUTPUT_TOKENS) or get("gen_ai.usage.completion_tokens")),
+        reasoning_tokens=count(
+            get(names.REASONING_TOKENS)
+            or get("gen_ai.usage.reasoning_tokens")
+            or get("gen_ai.usage.details.reasoning_tokens")
+            or 0
+        ),
+    )
+
+
+def read_tool(span: Span) -> ToolReading | None:
+    get = span.attributes.get
+    arguments, result = get(names.TOOL_ARGUMENTS), get(names.TOOL_RESULT)
+    if arguments is None or result is None:
+        other_arguments, other_result = _call_elsewhere(span)
+        arguments = other_arguments if arguments is None else arguments
+        result = other_result if result is None else result
+    tool = get(names.TOOL_NAME) or _subject(span)
+    failed = get("gen_ai.tool.status") == "error"
+    return tool_reading(span, get(names.AGENT_NAME), tool, get(names.TOOL_CALL_ID), arguments, result, failed)
+
+
+def _call_elsewhere(span: Span) -> tuple[Any, Any]:
+    """Before the conventions named a call's arguments and result, they went into messages or events."""
+    asked = messages_in(span.attributes.get(names.INPUT_MESSAGES)) or events.history_in_events(span)
+    answered = messages_in(span.attributes.get(names.OUTPUT_MESSAGES)) or events.replies_in_events(span)
+    found = dict(part for message in (*asked, *answered) for part in parts_of(message))
+    if CALL in found:
+        return found[CALL].arguments, content(found.get(RESULT))
+    return events.call_in_events(span)
+
+
+def _subject(span: Span) -> str | None:
+    """Spans are named "OPERATION SUBJECT". Some put the model there when an agent has no name."""
+    operation, _, subject = span.name.partition(" ")
+    named = operation == span.attributes.get(names.OPERATION) and subject != span.attributes.get(names.REQUEST_MODEL)
+    return name(subject) if named else None
+
+
+READERS: dict[str | None, Callable[[Span], Reading | None]] = {
+    names.INVOKE_AGENT: read_agent,
+    names.EXECUTE_TOOL: read_tool,
+    # Swarms and graphs are Strands' workflows.
+    **dict.fromkeys(("invoke_workflow", "invoke_swarm", "invoke_graph"), read_workflow),
+    # The last two are Semantic Kernel's spellings.
+    **dict.fromkeys(
+        (names.CHAT, "generate_content", "text_completion", "text_completions", "chat.completions"), read_model
+    ),
+}

@@ -1,0 +1,142 @@
+"""OpenInference (Arize): a span kind, `input.value` and `output.value`, and messages as indexed attributes."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from otel_stuck import conventions as names
+from otel_stuck.dialects import adk, langchain
+from otel_stuck.dialects.cuts import is_cut_json
+from otel_stuck.dialects.envelopes import open_call
+from otel_stuck.dialects.failures import ending_of, model_ending_of
+from otel_stuck.dialects.messages import Message, is_opening, new_input, reply_in
+from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
+from otel_stuck.dialects.tools import tool_reading
+from otel_stuck.dialects.values import as_object, content, count, first, indexed, name
+from otel_stuck.spans import Attributes, Span
+
+KIND = "openinference.span.kind"
+# A long history fills the limit of 128 attributes, and then even the kind can be lost.
+FIRST_MESSAGE = "llm.input_messages.0.message.role"
+
+_INPUT = "input.value"
+_OUTPUT = "output.value"
+_METHOD = re.compile(r"\.(?:a?run|kickoff|_execute_core|execute)$")
+# Where there is no attribute for these, the provider's raw response has them, as JSON or as Python prints it.
+_RAW_FINISH = re.compile(r"""(?<!\\)(?:(?:finish|stop)_reason|"incomplete_details":\s?\{"reason)(?:='|":\s?")(\w+)""")
+_RAW_REASONING = re.compile(r"reasoning_tokens=(\d{1,9})")
+
+
+def read(span: Span) -> Reading | None:
+    attributes = span.attributes
+    kind = (name(attributes.get(KIND)) or "LLM").upper()
+    is_langchain = span.scope.endswith("langchain")
+    # LangChain's instrumentation gives the kind AGENT to any run with "agent" in its name, even to a tool or a hook.
+    if kind == "TOOL" or (is_langchain and kind == "AGENT" and "tool.name" in attributes):
+        return _tool(span)
+    if kind == "LLM" or (is_langchain and kind == "AGENT" and "llm.model_name" in attributes):
+        return _model(span)
+    if is_langchain:
+        return _langchain_run(span) if kind in ("CHAIN", "AGENT") else None
+    return _agent(span) if kind == "AGENT" else None
+
+
+def _langchain_run(span: Span) -> AgentReading | None:
+    metadata = as_object(span.attributes.get("metadata"))
+    agent = metadata.get("lc_agent_name")
+    is_graph = "langgraph_node" not in metadata and (
+        not span.parent_id or metadata.get("ls_integration") == "langgraph"
+    )
+    if span.name != agent and span.name not in langchain.UNNAMED and not is_graph:
+        return None
+    return langchain.agent_reading(span, span.name, agent, span.attributes.get(_INPUT), span.attributes.get(_OUTPUT))
+
+
+def _agent(span: Span) -> AgentReading:
+    attributes = span.attributes
+    outcome, error = ending_of(span)
+    named = name(first(attributes, "agent.name", names.AGENT_NAME, "graph.node.id"))
+    asked = attributes.get(_INPUT)
+    return AgentReading(
+        agent=named or _METHOD.sub("", span.name),
+        outcome=outcome,
+        error=error,
+        # The OpenAI Agents SDK's whole workflow is a nameless span of this kind.
+        container=not named and span.scope.endswith("openai_agents"),
+        task=content(as_object(asked).get("task") or asked),
+        answer=content(attributes.get(_OUTPUT)),
+    )
+
+
+def _tool(span: Span) -> ToolReading | None:
+    attributes = span.attributes
+    metadata = as_object(attributes.get("metadata"))
+    call_id = first(attributes, "tool.id", "tool_call.id", names.TOOL_CALL_ID) or metadata.get("lc_tool_call_id")
+    arguments = open_call(first(attributes, _INPUT, "tool_call.function.arguments", names.TOOL_ARGUMENTS))
+    result = first(attributes, _OUTPUT, names.TOOL_RESULT)
+    if span.scope.endswith("google_adk") and "response" in (envelope := as_object(result)):
+        result = adk.open_response(envelope["response"])
+    agent = metadata.get("lc_agent_name") or attributes.get(names.AGENT_NAME)
+    return tool_reading(span, agent, first(attributes, "tool.name", names.TOOL_NAME), call_id, arguments, result)
+
+
+def _model(span: Span) -> ModelReading:
+    attributes = span.attributes
+    get = attributes.get
+    reply = reply_in(_messages(indexed(attributes, "llm.output_messages.")))
+    raw = name(get(_OUTPUT)) or ""
+    finish_reason = get("llm.finish_reason") or get(names.FINISH_REASONS) or _found(_RAW_FINISH, raw)
+    outcome, error = model_ending_of(span, finish_reason)
+    # Without the kind, the end of the history is lost too.
+    history = indexed(attributes, "llm.input_messages.") if KIND in attributes else []
+    recent = _messages(history[_last_reply(history) :])
+    return ModelReading(
+        agent=name(as_object(get("metadata")).get("lc_agent_name") or get(names.AGENT_NAME)),
+        outcome=outcome,
+        error=error,
+        model=name(get("llm.model_name")),
+        provider=name(get("llm.provider") or get("llm.system")),
+        said=new_input(recent),
+        opening=is_opening(recent),
+        text=reply.text,
+        reasoning=reply.reasoning,
+        requests=reply.requests,
+        input_tokens=count(get("llm.token_count.prompt")),
+        output_tokens=count(get("llm.token_count.completion")),
+        reasoning_tokens=count(get("llm.token_count.completion_details.reasoning") or _found(_RAW_REASONING, raw)),
+    )
+
+
+def _last_reply(history: list[dict[str, Any]]) -> int:
+    return max((at for at, message in enumerate(history) if message.get("message.role") == "assistant"), default=0)
+
+
+def _messages(flattened: list[dict[str, Any]]) -> list[Message]:
+    return [{"role": _role(message), "parts": _parts(message)} for message in flattened]
+
+
+def _role(message: Attributes) -> Any:
+    return "tool" if "message.tool_call_id" in message else message.get("message.role")
+
+
+def _parts(message: Attributes) -> list[Any]:
+    parts = [
+        {"type": part.get("message_content.type", "text"), "text": part.get("message_content.text")}
+        for part in indexed(message, "message.contents.")
+        if part.get("message_content.type") != "tool_use"
+    ]
+    if "message.content" in message:
+        parts.append({"type": "text", "text": message["message.content"]})
+    for call in indexed(message, "message.tool_calls."):
+        function = {key: call.get(f"tool_call.function.{key}") for key in ("name", "arguments")}
+        parts.append({"type": "tool_call", "id": call.get("tool_call.id"), **function})
+    if function_name := message.get("message.function_call_name"):
+        arguments = message.get("message.function_call_arguments_json")
+        parts.append({"type": "tool_call", "name": function_name, "arguments": arguments})
+    return parts
+
+
+def _found(pattern: re.Pattern[str], text: str) -> str | None:
+    found = pattern.search(text)
+    return found[1] if found else None

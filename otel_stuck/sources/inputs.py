@@ -1,0 +1,211 @@
+"""Reads whatever a user names as a source, and tells its kind by its content."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from otel_stuck.errors import InputError
+from otel_stuck.files.json_documents import Document, read_documents
+from otel_stuck.files.text import OnProblem
+from otel_stuck.settings import Settings
+from otel_stuck.sources.dsh import is_dsh, read_dsh
+from otel_stuck.sources.recordings import Traces, is_recording, read_recording
+from otel_stuck.spans import Span
+
+OnProgress = Callable[[int], None]
+Recognizer = Callable[[Any], bool]
+
+_KINDS = "a recording, a Jaeger download, a chat transcript or a dsh log"
+_JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_SKIPPED_FOLDERS = ("node_modules", "__pycache__", "__MACOSX")
+# How many documents at the top of a file may be something else, such as a header.
+_DOCUMENTS_TRIED = 20
+
+
+def read_sessions(
+    source: str,
+    settings: Settings,
+    *,
+    on_problem: OnProblem,
+    on_progress: OnProgress | None = None,
+    since_ns: int | None = None,
+    now_ns: int,
+) -> Iterator[list[Span]]:
+    """The unchecked spans of each trace. Raises InputError when nothing at all can be read.
+
+    `on_progress` gets the number of characters read since its last call.
+    """
+    if _is_url(source):
+        from otel_stuck.sources.jaeger import read_jaeger
+
+        yield from read_jaeger(source, on_problem=on_problem)
+        return
+    root = _path(source)
+    with closing(Traces()) as traces:
+        files = _Files(settings, traces, on_problem, on_progress)
+        for path in _parts(root):
+            if _is_dsh(path):
+                files.found = True
+                yield from read_dsh(path, settings, on_problem=on_problem, since_ns=since_ns, now_ns=now_ns)
+            else:
+                yield from files.read(path) if path == root else files.read_among_others(path)
+        if not files.found:
+            raise InputError(f"{root}: holds no spans" if root.is_file() else f"{root}: holds nothing that is {_KINDS}")
+        for spans in traces:
+            if any((span.end_ns or now_ns) >= (since_ns or 0) for span in spans):
+                yield spans
+
+
+def parts_of(source: str) -> list[str]:
+    """The sources that a folder is made of: its files and its dsh folders. A trace may lie in several."""
+    return [source] if _is_url(source) else [str(path) for path in _parts(_path(source))]
+
+
+def version_of(source: str) -> Hashable | None:
+    """Changes when the source's files do. None for a URL."""
+    if _is_url(source):
+        return None
+    root = _path(source)
+    stamps = []
+    for path in chain([root], (Path(folder, name) for folder, _, names in os.walk(root) for name in sorted(names))):
+        with suppress(OSError):
+            status = path.stat()
+            stamps.append((str(path), status.st_ino, status.st_size, status.st_mtime_ns))
+    return hash(tuple(stamps))
+
+
+class _Files:
+    """Reads JSON files. Transcripts are yielded as they come; recorded spans go to `traces`."""
+
+    def __init__(self, settings: Settings, traces: Traces, on_problem: OnProblem, on_progress: OnProgress | None):
+        self._settings = settings
+        self._traces = traces
+        self._on_problem = on_problem
+        self._on_progress = on_progress
+        self.found = False
+
+    def read_among_others(self, path: Path) -> Iterator[list[Span]]:
+        try:
+            yield from self.read(path)
+        except _UnknownKind as error:
+            # Notes and pictures may lie beside recordings, but a file that claims to be JSON is accounted for.
+            if _JSON_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes):
+                self._on_problem(str(error))
+        except InputError as error:
+            self._on_problem(str(error))
+
+    def read(self, path: Path) -> Iterator[list[Span]]:
+        recognizer, documents = self._open(path)
+        if recognizer is _is_transcript:
+            from otel_stuck.sources.transcripts import read_transcripts
+
+            for spans in read_transcripts(path, documents, self._settings, self._on_problem):
+                self.found = True
+                yield spans
+            return
+        read = read_recording if recognizer is is_recording else _read_jaeger_download
+        for spans in read(path, documents, self._on_problem):
+            self.found = self.found or bool(spans)
+            self._traces.add(spans)
+
+    def _open(self, path: Path) -> tuple[Recognizer, Iterator[Document]]:
+        """Problems are held back until the kind is known, so that a file of no known kind draws a single line."""
+        held: list[str] = []
+        tell = held.append
+        documents = read_documents(path, lambda problem: tell(problem), self._on_progress)
+        head = []
+        try:
+            for document in islice(documents, _DOCUMENTS_TRIED):
+                head.append(document)
+                if recognizer := _recognizer_of(document.value):
+                    tell = self._on_problem
+                    for problem in held:
+                        tell(problem)
+                    return recognizer, _elements(chain(head, documents), recognizer)
+        except InputError:
+            if not held:
+                raise
+        raise _UnknownKind(held[0] if held else f"{path}: is not {_KINDS}" if head else f"{path}: is empty")
+
+
+class _UnknownKind(InputError):
+    pass
+
+
+def _is_jaeger_json(value: Any) -> bool:
+    if not isinstance(value, dict) or not ("data" in value or "spans" in value):
+        return False
+    from otel_stuck.sources.jaeger import is_jaeger_json
+
+    return is_jaeger_json(value)
+
+
+def _is_transcript(value: Any) -> bool:
+    from otel_stuck.sources.transcripts import is_transcript
+
+    return is_transcript(value)
+
+
+def _recognizer_of(value: Any) -> Recognizer | None:
+    for recognizes in (is_recording, _is_jaeger_json, _is_transcript):
+        if recognizes(value) or _is_array_of(value, recognizes):
+            return recognizes
+    return None
+
+
+def _is_array_of(value: Any, recognizes: Recognizer) -> bool:
+    return isinstance(value, list) and any(map(recognizes, value[:_DOCUMENTS_TRIED]))
+
+
+def _elements(documents: Iterable[Document], recognizes: Recognizer) -> Iterator[Document]:
+    """An array of requests or of runs reads like one a line."""
+    for document in documents:
+        if not recognizes(document.value) and _is_array_of(document.value, recognizes):
+            yield from (Document(document.line, element) for element in document.value)
+        else:
+            yield document
+
+
+def _read_jaeger_download(path: Path, documents: Iterable[Document], on_problem: OnProblem) -> Iterator[list[Span]]:
+    from otel_stuck.sources.jaeger import spans_from_jaeger_json
+
+    for line, value in documents:
+        try:
+            yield list(spans_from_jaeger_json(value))
+        except InputError as error:
+            on_problem(f"{path}: line {line}: {error}")
+
+
+def _parts(path: Path) -> Iterator[Path]:
+    """Hidden names are passed over, and links to folders are not followed, since they can form a ring."""
+    if not path.is_dir() or _is_dsh(path):
+        yield path
+        return
+    try:
+        entries = sorted(path.iterdir())
+    except OSError:
+        yield path  # Reading it gives the reason.
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in _SKIPPED_FOLDERS:
+            continue
+        if entry.is_file() or (entry.is_dir() and not entry.is_symlink()):
+            yield from _parts(entry)
+
+
+def _is_dsh(path: Path) -> bool:
+    # Looking into a pipe would use up its beginning.
+    return (path.is_file() or path.is_dir()) and is_dsh(path)
+
+
+def _is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def _path(source: str) -> Path:
+    return Path(os.path.expanduser(source))
