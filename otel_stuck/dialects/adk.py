@@ -6,7 +6,6 @@ from typing import Any
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import genai
-from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.readings import ModelReading, Reading, ToolReading
 from otel_stuck.dialects.tools import tool_reading
 from otel_stuck.dialects.values import as_list, as_object, count, first

@@ -7,7 +7,6 @@ from typing import Any
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import events
-from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.failures import ending_of, model_ending_of
 from otel_stuck.dialects.messages import (
     answer_in,

@@ -37,6 +37,7 @@ class Recorder:
         self._folder = Path(folder).absolute()
         self._max_bytes = max_bytes
         self._size = 0
+        self.dropped = False  # whether the cap has cost a span
         self._start()
 
     @property
@@ -73,7 +74,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._path = self._folder / f"{time.strftime('%Y-%m-%d_%H%M%S')}_{os.getpid()}_{secrets.token_hex(2)}{SUFFIX}"
         self._size = 0
-        self._told = False
+        self.dropped = False
         self._pid = os.getpid()
 
     def _make_room(self, path: Path) -> None:
@@ -107,8 +108,8 @@ class Recorder:
         return [offset for offset, _ in findings] + newest
 
     def _tell_of_loss(self) -> None:
-        if not self._told:
-            self._told = True
+        if not self.dropped:
+            self.dropped = True
             logger.warning(
                 "%s is limited to %s (max_recording_bytes): its oldest spans, and any too large to fit, are dropped",
                 self._path,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from otel_stuck.files.json_documents import Document, read_documents
 from otel_stuck.files.text import OnProblem
 from otel_stuck.settings import Settings
 from otel_stuck.sources.dsh import is_dsh, read_dsh
-from otel_stuck.sources.recordings import Traces, is_recording, read_recording
+from otel_stuck.sources.recordings import OnRequest, Traces, is_recording, read_recording
 from otel_stuck.spans import Span
 
 OnProgress = Callable[[int], None]
@@ -33,12 +34,14 @@ def read_sessions(
     *,
     on_problem: OnProblem,
     on_progress: OnProgress | None = None,
+    on_request: OnRequest | None = None,
     since_ns: int | None = None,
     now_ns: int,
 ) -> Iterator[list[Span]]:
     """The unchecked spans of each trace. Raises InputError when nothing at all can be read.
 
-    `on_progress` gets the number of characters read since its last call.
+    `on_progress` gets the number of characters read since its last call, and `on_request` each request of a
+    recording, with the fields that our spans leave out.
     """
     if _is_url(source):
         from otel_stuck.sources.jaeger import read_jaeger
@@ -47,7 +50,7 @@ def read_sessions(
         return
     root = _path(source)
     with closing(Traces()) as traces:
-        files = _Files(settings, traces, on_problem, on_progress)
+        files = _Files(settings, traces, on_problem, on_progress, on_request)
         for path in _parts(root):
             if _is_dsh(path):
                 files.found = True
@@ -79,15 +82,16 @@ def version_of(source: str) -> Hashable | None:
     return hash(tuple(stamps))
 
 
+@dataclass
 class _Files:
     """Reads JSON files. Transcripts are yielded as they come; recorded spans go to `traces`."""
 
-    def __init__(self, settings: Settings, traces: Traces, on_problem: OnProblem, on_progress: OnProgress | None):
-        self._settings = settings
-        self._traces = traces
-        self._on_problem = on_problem
-        self._on_progress = on_progress
-        self.found = False
+    settings: Settings
+    traces: Traces
+    on_problem: OnProblem
+    on_progress: OnProgress | None
+    on_request: OnRequest | None
+    found: bool = False
 
     def read_among_others(self, path: Path) -> Iterator[list[Span]]:
         try:
@@ -95,35 +99,38 @@ class _Files:
         except _UnknownKind as error:
             # Notes and pictures may lie beside recordings, but a file that claims to be JSON is accounted for.
             if _JSON_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes):
-                self._on_problem(str(error))
+                self.on_problem(str(error))
         except InputError as error:
-            self._on_problem(str(error))
+            self.on_problem(str(error))
 
     def read(self, path: Path) -> Iterator[list[Span]]:
         recognizer, documents = self._open(path)
         if recognizer is _is_transcript:
             from otel_stuck.sources.transcripts import read_transcripts
 
-            for spans in read_transcripts(path, documents, self._settings, self._on_problem):
+            for spans in read_transcripts(path, documents, self.settings, self.on_problem):
                 self.found = True
                 yield spans
             return
-        read = read_recording if recognizer is is_recording else _read_jaeger_download
-        for spans in read(path, documents, self._on_problem):
+        if recognizer is is_recording:
+            batches = read_recording(path, documents, self.on_problem, self.on_request)
+        else:
+            batches = _read_jaeger_download(path, documents, self.on_problem)
+        for spans in batches:
             self.found = self.found or bool(spans)
-            self._traces.add(spans)
+            self.traces.add(spans)
 
     def _open(self, path: Path) -> tuple[Recognizer, Iterator[Document]]:
         """Problems are held back until the kind is known, so that a file of no known kind draws a single line."""
         held: list[str] = []
         tell = held.append
-        documents = read_documents(path, lambda problem: tell(problem), self._on_progress)
+        documents = read_documents(path, lambda problem: tell(problem), self.on_progress)
         head = []
         try:
             for document in islice(documents, _DOCUMENTS_TRIED):
                 head.append(document)
                 if recognizer := _recognizer_of(document.value):
-                    tell = self._on_problem
+                    tell = self.on_problem
                     for problem in held:
                         tell(problem)
                     return recognizer, _elements(chain(head, documents), recognizer)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_stuck.files.json_documents import Document
 from otel_stuck.files.text import OnProblem
@@ -15,6 +17,8 @@ from otel_stuck.otlp.convert import spans_of
 from otel_stuck.otlp.json_codec import NotOtlp, request_from_json
 from otel_stuck.spans import Span
 from otel_stuck.text import counted
+
+OnRequest = Callable[[ExportTraceServiceRequest], None]
 
 # "batches" is Tempo's name for the same list.
 _SPAN_KEYS = ("resourceSpans", "resource_spans", "batches")
@@ -29,19 +33,24 @@ def is_recording(value: Any) -> bool:
     return _request_in(value) is not None
 
 
-def read_recording(path: Path, documents: Iterable[Document], on_problem: OnProblem) -> Iterator[list[Span]]:
+def read_recording(
+    path: Path, documents: Iterable[Document], on_problem: OnProblem, on_request: OnRequest | None = None
+) -> Iterator[list[Span]]:
     """The spans of each request. A bad request is reported, and the rest are read."""
     for line, value in documents:
-        request = _request_in(value)
-        if request is None:
+        document = _request_in(value)
+        if document is None:
             if value:  # An empty object is an empty request.
                 on_problem(f"{path}: line {line} is not an OTLP request: it has no resourceSpans")
             continue
         try:
-            spans = list(spans_of(request_from_json(request)))
+            request = request_from_json(document)
         except NotOtlp as error:
             on_problem(f"{path}: line {line} is not an OTLP request: {error}")
             continue
+        if on_request:
+            on_request(request)
+        spans = list(spans_of(request))
         placed = [span for span in spans if any(span.trace_id) and any(span.span_id)]
         if len(placed) < len(spans):
             on_problem(f"{path}: line {line} has {counted(len(spans) - len(placed), 'span')} without ids, left out")
