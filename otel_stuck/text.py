@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 
 # Control characters drive terminals, and the direction overrides make text read as something else.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -40,3 +41,7 @@ def duration(nanoseconds: int) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s".removesuffix(" 0 s")
     return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+
+
+def clock_time(nanoseconds: int) -> str:
+    return time.strftime("%H:%M:%S UTC", time.gmtime(nanoseconds // 10**9 % 86_400))

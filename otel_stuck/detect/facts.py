@@ -127,6 +127,23 @@ class Checked(NamedTuple):
     is_model: bool = False
 
 
+class Ending(NamedTuple):
+    """A turn's end, with what led to it. The engine works this out; no span says it."""
+
+    at: Place  # the last thing the agent did, up to its end
+    turn: AgentTurn
+    last_reply: ModelCall | None  # if no call followed it
+    began_in: str | None  # the subagent whose failure this is
+
+
+class Silence(NamedTuple):
+    """An agent that is overdue. The engine works this out too."""
+
+    at: Place  # the span that is waited for, from the last progress to the moment the limit passed
+    awaited: ToolCall | ModelCall | Request | None
+    inferred: bool = False
+
+
 Work = ToolCall | ModelCall | Message
 # A bare Place is a span that is none of ours to judge, but may lie between a call and its agent.
 Fact = Work | AgentTurn | Checked | Place

@@ -17,7 +17,8 @@ _LEADING_ERROR = re.compile(
     r"|[A-Z]\w{0,40}(?:Error|Exception): |Traceback \(most recent|<tool_use_error>|\{'error': ['{])"
 )
 _EXIT = (
-    r"[\[(<]?(?:error:? )?(?:(?:the )?(?:command|process) )?(?:(?:failed|finished|completed|exited|returned)(?: with)? )?"
+    r"[\[(<]?(?:error:? )?(?:(?:the )?(?:command|process) )?"
+    r"(?:(?:failed|finished|completed|exited|returned)(?: with)? )?"
     r"(?:non-zero )?(?:exit[ _]?(?:code|status)|return[ _]?code|(?<=exited with )(?:code|status))"
     r"[:=> ]{0,3}(-?\d{1,10})(?:</\w{1,12}>|[\]).]{0,2})"
 )

@@ -36,7 +36,7 @@ def arguments_digest(arguments: Any) -> bytes:
 
 
 def sample_of(text: str) -> Sample:
-    """A long result is kept as the whole lines at its two ends, since masking costs a hundred times what hashing does."""
+    """Of a long result only the lines at its two ends are kept: masking costs a hundred times what hashing does."""
     if len(text) <= 2 * _END_CHARS:
         return Sample(text)
     head, tail = _END_CHARS, len(text) - _END_CHARS

@@ -23,10 +23,8 @@ class ToolSort(NamedTuple):
 def has_word(text: str, words: Collection[str]) -> bool:
     """Whole words only, in snake_case, camelCase or a command line: `job_status` has "status", `waiter` no "wait"."""
     lower = text.lower()
-    for word in words:
-        if word.lower() in lower and word.lower() in map(str.lower, _WORDS.findall(text)):
-            return True
-    return False
+    present = {word for word in map(str.lower, words) if word in lower}
+    return bool(present) and not present.isdisjoint(map(str.lower, _WORDS.findall(text)))
 
 
 class Tools:

@@ -48,6 +48,7 @@ class ModelReading:
     reasoning_tokens: int = 0
     internal: bool = False
     opening: bool = False  # the input is a whole prompt with no earlier reply in it
+    cut_at: int = 0  # the length at which a limit cut its messages, if one did
 
 
 @dataclass(slots=True)
@@ -60,6 +61,7 @@ class ToolReading:
     call_id: str | None = None
     arguments: Any = None  # a structure or its JSON text
     result: str | None = None
+    cut: bool = False  # a length limit cut the arguments or the result, so they cannot be compared
 
 
 @dataclass(slots=True)

@@ -25,7 +25,7 @@ _ERRORS = (Outcome.FAILED, Outcome.DENIED)
 
 
 class RunDrafter:
-    """Drafts the spans of one agent run. `salt` keeps fingerprints from being looked up; importers pass a stable one."""
+    """Drafts the spans of one agent run. `salt` keeps fingerprints from being looked up; importers give a fixed one."""
 
     def __init__(
         self,

@@ -1,0 +1,190 @@
+"""Holds the state of all traces within bounds. Time is passed in, so live use, replay and tests run the same code."""
+
+from __future__ import annotations
+
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from otel_stuck.detect.context import Context
+from otel_stuck.detect.facts import AgentTurn, Checked, Fact, Place
+from otel_stuck.detect.findings import Finding
+from otel_stuck.detect.memory import Recent
+from otel_stuck.detect.trace import NEVER, Trace
+from otel_stuck.detect.tree import Anchor
+from otel_stuck.settings.rules import RuleSettings
+from otel_stuck.spans import SECOND_NS
+
+_IDLE_TRACES = 1000
+_SPANS_PER_RUN = 25  # on average, over all the runs that max_runs allows
+_MIN_SPANS = 50_000
+_EXPIRY_NS = 6 * 3600 * SECOND_NS
+
+
+@dataclass
+class Counts:
+    runs: int = 0  # tracked now
+    evicted: int = 0  # forgotten before they ended
+    faults: int = 0
+    findings: Counter[str] = field(default_factory=Counter)
+
+
+class Raised(NamedTuple):
+    finding: Finding
+    anchor: Anchor
+    is_first: bool  # of its trace, so the header has to go with it
+
+
+class _Entry:
+    __slots__ = ("anchor", "due_ns", "heard_ns", "runs", "spans", "trace")
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.anchor: Anchor | None = None
+        self.due_ns = self.heard_ns = self.runs = self.spans = 0
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: RuleSettings,
+        *,
+        remote: bool = False,
+        by_arrival: bool = False,
+        max_idle_traces: int | None = None,
+        on_fault: Callable[[str], None],
+    ) -> None:
+        """`remote` spans may come twice or out of order. `by_arrival` measures silence by our clock, not the spans'."""
+        self._context = Context(settings, remote, on_fault)
+        self._by_arrival = by_arrival
+        self._max_idle = min(_IDLE_TRACES if max_idle_traces is None else max_idle_traces, settings.max_runs)
+        self._max_spans = max(settings.max_runs * _SPANS_PER_RUN, _MIN_SPANS)
+        self._spans = 0
+        # Both in the order they were last heard of. A trace is idle when all its agents have ended.
+        self._active: OrderedDict[bytes, _Entry] = OrderedDict()
+        self._idle: OrderedDict[bytes, _Entry] = OrderedDict()
+        remembered = 50_000 if remote else 1000
+        self._strays: Recent[bytes, bytes] = Recent(remembered)
+        self._gone: Recent[bytes, bool] = Recent(remembered)  # ids of traces that ended, and of findings that left
+        self.counts = Counts()
+
+    def knows(self, trace_id: bytes) -> bool:
+        return trace_id in self._active or trace_id in self._idle
+
+    def observe(self, facts: Iterable[Fact], now_ns: int) -> tuple[list[Raised], dict[bytes, list[Finding]]]:
+        """Returns the new findings, and those that belong on agent spans among these, by trace and span id joined."""
+        self._context.now_ns = now_ns
+        touched: dict[bytes, _Entry] = {}
+        reports = {}
+        for fact in facts:
+            at = fact if isinstance(fact, Place) else fact.at
+            entry = touched.get(at.trace_id) or self._touch(fact, at, touched)
+            if entry is not None:
+                try:
+                    if findings := self._give(entry, fact, at, now_ns):
+                        reports[at.trace_id + at.span_id] = findings
+                except Exception:
+                    self._context.on_fault("the engine")
+        raised = self._collect()
+        self._file_away(touched)
+        return raised, reports
+
+    def progress(self, trace_id: bytes, span_id: bytes, now_ns: int) -> None:
+        if entry := self._active.get(trace_id):
+            entry.trace.progress(span_id, now_ns)
+            entry.due_ns = 0
+
+    def excuse(self, now_ns: int) -> None:
+        self._context.excused_ns = now_ns
+
+    def tick(self, now_ns: int, final: bool = False) -> list[Raised]:
+        self._context.now_ns = now_ns
+        expired = []
+        for trace_id, entry in self._active.items():
+            if final or entry.due_ns <= now_ns:
+                try:
+                    entry.due_ns = entry.trace.tick(now_ns, final)
+                except Exception:
+                    entry.due_ns = NEVER
+                    self._context.on_fault("the watchdog")
+                if entry.due_ns == NEVER and not entry.trace.is_watched:
+                    entry.due_ns = entry.heard_ns + _EXPIRY_NS
+                    expired += [trace_id] * (entry.due_ns <= now_ns)
+        raised = self._collect()
+        for trace_id in expired:
+            self._forget(self._active.pop(trace_id))
+        return raised
+
+    def _touch(self, fact: Fact, at: Place, touched: dict[bytes, _Entry]) -> _Entry | None:
+        trace_id = at.trace_id
+        entry = self._active.pop(trace_id, None) or self._idle.pop(trace_id, None)
+        if entry is None:
+            if isinstance(fact, Place | Checked):
+                if fact is at and at.end_ns:
+                    self._strays.put(trace_id + at.span_id, at.parent_id)
+                return None
+            entry = _Entry(Trace(self._context, trace_id, self._strays, was_over=bool(self._gone.get(trace_id))))
+        self._active[trace_id] = touched[trace_id] = entry
+        entry.due_ns, entry.heard_ns = 0, self._context.now_ns
+        return entry
+
+    def _give(self, entry: _Entry, fact: Fact, at: Place, now_ns: int) -> list[Finding] | None:
+        trace = entry.trace
+        heard_ns = now_ns if self._by_arrival else at.end_ns or at.start_ns
+        if isinstance(fact, Checked):
+            trace.add_checked(fact, heard_ns)
+        elif not at.end_ns:
+            trace.open(fact, heard_ns)
+        elif isinstance(fact, Place):
+            trace.add_plumbing(fact, heard_ns)
+        elif isinstance(fact, AgentTurn):
+            return trace.add_turn(fact, heard_ns)
+        else:
+            trace.add_work(fact, heard_ns)
+        return None
+
+    def _collect(self) -> list[Raised]:
+        """The findings raised since the last call, with the names that have become known meanwhile."""
+        found, self._context.raised = self._context.raised, []
+        raised = []
+        for episode, finding in found:
+            entry = self._active.get(finding.last.trace_id)
+            if entry is None or self._gone.get(finding.id):
+                continue
+            self._gone.put(finding.id, True)
+            self.counts.findings[finding.rule] += 1
+            is_first = entry.anchor is None
+            entry.anchor = entry.anchor or entry.trace.tree.anchor(finding.first)
+            known = replace(finding, agent=finding.agent or episode.agent, agent_span_id=episode.agent_span_id)
+            raised.append(Raised(known, entry.anchor, is_first))
+        return raised
+
+    def _file_away(self, touched: dict[bytes, _Entry]) -> None:
+        counts = self.counts
+        for trace_id, entry in touched.items():
+            trace = entry.trace
+            runs, spans = len(trace.groups), len(trace.tree)
+            counts.runs += runs - entry.runs
+            counts.evicted += trace.evicted
+            self._spans += spans - entry.spans
+            entry.runs, entry.spans, trace.evicted = runs, spans, 0
+            if trace.is_idle:
+                self._idle[trace_id] = self._active.pop(trace_id)
+        while self._idle and (len(self._idle) > self._max_idle or self._is_full()):
+            trace_id, entry = self._idle.popitem(last=False)
+            self._gone.put(trace_id, True)
+            self._forget(entry)
+        while len(self._active) > 1 and self._is_full():
+            entry = self._active.popitem(last=False)[1]
+            counts.evicted += sum(not group.ended_ns for group in entry.trace.groups.values())
+            self._forget(entry)
+
+    def _is_full(self) -> bool:
+        return (
+            max(self.counts.runs, len(self._active)) > self._context.settings.max_runs or self._spans > self._max_spans
+        )
+
+    def _forget(self, entry: _Entry) -> None:
+        self.counts.runs -= entry.runs
+        self._spans -= entry.spans

@@ -1,0 +1,168 @@
+"""The recent past of one run, with the allowances that all rules share already applied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from otel_stuck.detect.facts import Message, ModelCall, Outcome, Speaker, ToolCall, Wait
+from otel_stuck.detect.tools import Tools, ToolSort
+from otel_stuck.settings.rules import RuleSettings
+
+Key = tuple[str, bytes, bytes]
+
+_MAX_REMEMBERED_EDITS = 256
+_MAX_REMINDERS = 256
+
+
+class Call:
+    """A finished tool call in its context."""
+
+    __slots__ = ("covered", "edit", "edits", "fact", "failed", "key", "patient", "read_only", "step", "tokens", "waits")
+
+    def __init__(self, fact: ToolCall, sort: ToolSort, step: int, edits: int, tokens: int) -> None:
+        self.fact = fact
+        # Content that was never recorded is unknown, not equal.
+        self.key: Key | None = (fact.tool, fact.arguments, fact.result) if fact.arguments and fact.result else None
+        self.step = step  # calls issued together share one
+        self.edits = edits  # how many new, successful edits the run had made before it
+        self.tokens = tokens  # what the run had spent before the reply that asked for it
+        self.failed = fact.outcome is not Outcome.COMPLETED
+        self.read_only = sort.read_only or fact.viewing
+        self.edit = sort.edits and not fact.viewing
+        self.waits = False
+        self.patient = False  # a wait, or the call after one
+        self.covered = False  # evidence of a problem that has been raised
+
+
+class History:
+    __slots__ = (
+        "_answered",
+        "_edits",
+        "_known_edits",
+        "_last_message",
+        "_last_tool",
+        "_occurrences",
+        "_reply",
+        "_step",
+        "_tokens_before_reply",
+        "_tools",
+        "_window",
+        "calls",
+        "reading",
+        "reminders",
+        "settings",
+        "tokens",
+    )
+
+    def __init__(self, settings: RuleSettings, tools: Tools) -> None:
+        self.settings = settings
+        self.calls: list[Call] = []  # oldest first
+        self.reading = 0  # read-only calls in a row
+        self.reminders: list[tuple[ModelCall, Message]] = []  # replies in a row that called nothing, and what each drew
+        self.tokens = 0
+        self._tools = tools
+        rounds = max(settings.cycle_rounds, settings.repeat_threshold, settings.wait_rounds + 1)
+        self._window = max(settings.no_progress_window, settings.read_only_stretch, settings.cycle_max_calls * rounds)
+        self._occurrences: dict[Key, int] = {}
+        self._known_edits: dict[bytes | None, None] = {}
+        self._edits = self._step = self._tokens_before_reply = 0
+        self._reply: ModelCall | None = None
+        self._last_tool: ToolCall | None = None  # since the last reply
+        self._answered = True
+        self._last_message: bytes | None = None
+
+    def times(self, call: Call) -> int:
+        """How often this call has given this result, as far back as we remember."""
+        return self._occurrences.get(call.key, 0) if call.key else 0
+
+    def needed(self, threshold: int, patient: bool) -> int:
+        return max(threshold, self.settings.wait_rounds + 1) if patient else threshold
+
+    def weigh(self, calls: Sequence[Call]) -> float:
+        """Counts repeats, oldest first. Those issued together count once, and one after a new edit counts less."""
+        weight = 1.0
+        for before, call in pairwise(calls):
+            if call.step != before.step:
+                weight += 1 if call.edits == before.edits else self.settings.after_edit_weight
+        return weight
+
+    def add_message(self, message: Message) -> bool:
+        """Returns whether it was a person's, and so started the counts afresh."""
+        repeats = message.digest is not None and message.digest == self._last_message
+        self._last_message = message.digest
+        from_person = message.speaker is Speaker.PERSON or (message.speaker is None and not repeats)
+        afresh = from_person and self.settings.reset_on_person
+        if afresh:
+            self.calls, self._occurrences, self.reading = [], {}, 0
+        # The first of a series of reminders is new, and so looks like a person's message unless the source knows.
+        may_remind = message.speaker in (None, Speaker.HARNESS) and message.digest is not None and not message.opening
+        if not (repeats and may_remind):
+            self.reminders = []
+        if may_remind and self._reply and not self._answered and not self._reply.requests:
+            self.reminders = [*self.reminders[-_MAX_REMINDERS:], (self._reply, message)]
+        self._answered = True
+        return afresh
+
+    def add_reply(self, reply: ModelCall) -> None:
+        if not reply.internal and reply.outcome is not Outcome.FAILED:
+            self._reply, self._last_tool, self._answered = reply, None, False
+            self._tokens_before_reply = self.tokens
+        self.tokens += reply.tokens
+
+    def add_call(self, fact: ToolCall) -> Call | None:
+        """Returns None for a call that neither breaks nor extends a streak."""
+        if not (self._last_tool and self.settings.fan_out_counts_once and self._together(self._last_tool, fact)):
+            self._step += 1
+        self._last_tool, self._answered = fact, True
+        if self.reminders:
+            self.reminders = []
+        sort = self._tools.sort(fact.tool)
+        if sort.bookkeeping:
+            return None
+        call = Call(fact, sort, self._step, self._edits, self._tokens_before_reply)
+        by_program = fact.wait is Wait.PROGRAM and self.settings.program_calls_wait
+        call.waits = by_program or fact.wait is Wait.TIME or sort.wait is Wait.TIME
+        self.reading = self.reading + 1 if call.read_only else 0
+        if call.edit and not call.failed:
+            self._count_edit(fact)
+        return call if self._insert(call) else None
+
+    def _together(self, before: ToolCall, call: ToolCall) -> bool:
+        if call.wait is Wait.PROGRAM or before.wait is Wait.PROGRAM:
+            return call.at.start_ns < before.at.end_ns and call.wait is before.wait
+        if self._reply is not None:
+            requests = self._reply.requests
+            if requests is None:
+                return True
+            if any(id_ == call.call_id if id_ and call.call_id else tool == call.tool for id_, tool, _ in requests):
+                return True
+        return call.at.start_ns < before.at.end_ns
+
+    def _count_edit(self, fact: ToolCall) -> None:
+        if fact.arguments is None or fact.arguments not in self._known_edits:
+            self._edits += 1
+            self._known_edits[fact.arguments] = None
+            if len(self._known_edits) > _MAX_REMEMBERED_EDITS:
+                del self._known_edits[next(iter(self._known_edits))]
+
+    def _insert(self, call: Call) -> bool:
+        """Calls issued together end in any order, so they are kept in an order of their own, each only once."""
+        calls, key = self.calls, call.key
+        first = at = len(calls)
+        while first and calls[first - 1].step == call.step:
+            first -= 1
+            other = calls[first].key
+            if key and other == key:
+                return False
+            if key and other and other > key:
+                at = first
+        call.patient = call.waits or (first > 0 and calls[first - 1].waits) or any(c.waits for c in calls[first:])
+        calls.insert(at, call)
+        if key:
+            self._occurrences[key] = self._occurrences.get(key, 0) + 1
+        if len(calls) > self._window and (old := calls.pop(0).key):
+            self._occurrences[old] -= 1
+            if not self._occurrences[old]:
+                del self._occurrences[old]
+        return True

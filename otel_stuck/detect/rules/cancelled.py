@@ -1,0 +1,16 @@
+"""A person or a parent stopped the agent."""
+
+from __future__ import annotations
+
+from otel_stuck.detect.facts import Ending, Outcome
+from otel_stuck.detect.findings import Hit, Rule, Severity
+from otel_stuck.detect.history import History
+
+
+def check(history: History, ending: Ending) -> Hit | None:
+    if ending.turn.outcome is not Outcome.CANCELLED:
+        return None
+    return Hit((ending.at,), lambda _: "was cancelled before it finished")
+
+
+RULE = Rule("cancelled", Severity.EXTERNAL, check)

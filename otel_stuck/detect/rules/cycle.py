@@ -1,0 +1,41 @@
+"""A few calls go round and round with the same results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from otel_stuck.detect.findings import Hit, Rule, Severity, loop_hit
+from otel_stuck.detect.history import Call, History
+from otel_stuck.detect.wording import quote
+
+
+def check(history: History, call: Call) -> Hit | None:
+    settings = history.settings
+    if history.times(call) < settings.cycle_rounds:
+        return None
+    for length in range(2, settings.cycle_max_calls + 1):
+        lap = history.calls[-length:]
+        rounds = history.needed(settings.cycle_rounds, any(member.waits for member in lap))
+        calls = history.calls[-length * rounds :]
+        if len(calls) == length * rounds and call in lap and _goes_round(calls, length):
+            return _hit(history, calls, length)
+    return None
+
+
+def _goes_round(calls: Sequence[Call], length: int) -> bool:
+    lap = {call.key for call in calls[-length:]}
+    # One call repeated is exact_repeat's.
+    return len(lap) > 1 and None not in lap and all(a.key == b.key for a, b in zip(calls, calls[length:], strict=False))
+
+
+def _hit(history: History, calls: Sequence[Call], length: int) -> Hit:
+    lap = " → ".join(quote(call.fact.tool) for call in calls[:length])
+
+    def says(count: int) -> str:
+        return f"went round {length} calls ({lap}) {count} times with the same results"
+
+    subject = frozenset(call.key for call in calls)
+    return loop_hit(history, calls, says, subject)._replace(tool=calls[0].fact.tool, per_count=length)
+
+
+RULE = Rule("cycle", Severity.PROBLEM, check)

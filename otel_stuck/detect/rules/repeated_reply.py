@@ -1,0 +1,35 @@
+"""The model talks instead of acting: it keeps drawing the same reminder, or says one line over and over."""
+
+from __future__ import annotations
+
+from otel_stuck.detect.facts import Message, ModelCall
+from otel_stuck.detect.findings import Hit, Rule, Severity
+from otel_stuck.detect.history import History
+
+
+def check_message(history: History, message: Message) -> Hit | None:
+    reminders = history.reminders
+    if len(reminders) < history.settings.repeated_reply_threshold or reminders[-1][1] is not message:
+        return None
+    return Hit(
+        [reply.at for reply, _ in reminders],
+        lambda count: f"replied {count} times in a row without calling a tool, and drew the same reminder each time",
+        subject=message.digest,
+        tokens=sum(reply.tokens for reply, _ in reminders),
+    )
+
+
+def check_reply(history: History, reply: ModelCall) -> Hit | None:
+    if reply.internal or reply.repeated_line < history.settings.repeated_line_threshold:
+        return None
+    return Hit(
+        (reply.at,),
+        lambda count: f"wrote one line {count} times in one reply",
+        subject=reply.at.span_id,
+        tokens=reply.tokens,
+        figure=reply.repeated_line,
+    )
+
+
+ON_MESSAGE = Rule("repeated_reply", Severity.PROBLEM, check_message)
+ON_REPLY = Rule("repeated_reply", Severity.PROBLEM, check_reply)

@@ -1,0 +1,26 @@
+"""An open agent has shown no progress for too long. `detect.watch` and `detect.overdue` measure the silence."""
+
+from __future__ import annotations
+
+from otel_stuck.detect.facts import ModelCall, Request, Silence, ToolCall
+from otel_stuck.detect.findings import Hit, Rule, Severity
+from otel_stuck.detect.history import History
+from otel_stuck.detect.wording import call_of, model_of, quote
+from otel_stuck.text import clock_time, duration
+
+
+def check(history: History, silence: Silence) -> Hit | None:
+    at, awaited = silence.at, silence.awaited
+    if isinstance(awaited, ToolCall):
+        tool, where = awaited.tool, f"waiting for {call_of(awaited)}"
+    elif isinstance(awaited, ModelCall):
+        tool, where = None, f"waiting for a reply from {model_of(awaited)}"
+    elif isinstance(awaited, Request):
+        tool, where = awaited.tool, f"after asking for {quote(awaited.tool)}, which has not finished"
+    else:
+        tool, where = None, "and sends nothing; its process may have died" if silence.inferred else "with no call open"
+    message = f"has made no progress for {duration(at.end_ns - at.start_ns)}, since {clock_time(at.start_ns)}, {where}"
+    return Hit((at,), lambda _: message, tool, inferred=silence.inferred)
+
+
+RULE = Rule("stalled", Severity.PROBLEM, check)

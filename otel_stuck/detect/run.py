@@ -1,0 +1,173 @@
+"""One agent run: takes its facts in any order, and runs the rules over them in the order they happened."""
+
+from __future__ import annotations
+
+from bisect import insort
+from itertools import pairwise
+from typing import TypeVar
+
+from otel_stuck.detect.context import Context
+from otel_stuck.detect.episodes import Episodes
+from otel_stuck.detect.facts import (
+    AgentTurn,
+    Ending,
+    Message,
+    ModelCall,
+    Outcome,
+    Owner,
+    Place,
+    Silence,
+    ToolCall,
+    Work,
+)
+from otel_stuck.detect.findings import Finding, Hit, Rule, Severity
+from otel_stuck.detect.fingerprints import RecentResults
+from otel_stuck.detect.history import History
+from otel_stuck.spans import SECOND_NS
+
+Trigger = TypeVar("Trigger")
+
+# A late fact is put in its place among this many; the history is then built again from them.
+_LOG_FACTS = 64
+_SMALLEST_HOLE_NS = SECOND_NS // 4
+_JUDGED = (Outcome.COMPLETED, Outcome.FAILED, Outcome.DENIED)
+_NOBODY = Owner()
+
+
+def when(fact: Work) -> tuple[int, int]:
+    return fact.at.start_ns, fact.at.end_ns
+
+
+class Run:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._history = History(context.settings, context.tools)
+        self._results = RecentResults(context.settings.no_progress_window)
+        self._episodes = Episodes(context.settings.recovery_calls)
+        self._step_began_ns = 0
+        self._stalled = False
+        self._trusted_ns = 0  # holes before this moment have been waited for
+        self.log: list[Work] = []
+        self.owner = _NOBODY
+        self.agent_span_id: bytes | None = None  # of the open turn, when that is certain
+        self.unfinished_turn: Place | None = None  # the last turn, if its record only stops
+        self.doubted_ns = 0  # since when a finding is held back because spans may be missing
+
+    def take(self, fact: Work) -> None:
+        if self.owner is _NOBODY or not self.owner.name:
+            self.owner = fact.owner
+        if isinstance(fact, ToolCall):
+            fact = self._settled(fact) if fact.sample else fact
+            self._episodes.position += 1
+        log, at = self.log, fact.at
+        if not log or (at.start_ns >= self._step_began_ns and at.end_ns >= log[-1].at.start_ns):
+            log.append(fact)
+            self._apply(fact, news=True)
+        elif len(log) < _LOG_FACTS or at.start_ns >= log[0].at.start_ns:
+            log.sort(key=when)
+            insort(log, fact, key=when)
+            self._replay(news_from=at.start_ns)
+        if len(log) > _LOG_FACTS:
+            del log[0]
+
+    def inherit(self, other: Run) -> None:
+        """The other turned out to be a part of this run. What it has raised is not raised again."""
+        self._episodes.adopt(other._episodes)
+        self._stalled |= other._stalled
+
+    def trust(self) -> None:
+        """Nothing came to fill the holes, so the findings that were held back stand."""
+        if self.doubted_ns:
+            self._trusted_ns = max(fact.at.end_ns for fact in self.log)
+            self._replay(news_from=0)
+
+    def stall(self, silence: Silence | None) -> None:
+        if silence and not self._stalled:
+            self._stalled = True
+            self._judge(self._context.on_silence, silence, alone=True)
+
+    def progress(self) -> None:
+        if self._stalled:
+            self._stalled = False
+            self._episodes.close("stalled", recovered=True)
+
+    def end_turn(self, turn: AgentTurn, began_in: str | None) -> list[Finding]:
+        self.trust()
+        self.owner = turn.owner if turn.owner.name else self.owner
+        self.agent_span_id = turn.at.span_id
+        last = max(self.log, key=when, default=None)
+        last = last if last and last.at.end_ns >= turn.at.start_ns else None
+        reply = last if isinstance(last, ModelCall) and not last.internal else None
+        # The bar of an ending is the agent's last act, not its whole life, so that "first" means first.
+        at = turn.at._replace(
+            start_ns=max(turn.at.start_ns, min(last.at.end_ns, turn.at.end_ns)) if last else turn.at.end_ns
+        )
+        self._judge(self._context.on_end, Ending(at, turn, reply, began_in), alone=True)
+        self.agent_span_id = None
+        self.unfinished_turn = turn.at if turn.outcome is Outcome.UNKNOWN else None
+        return self._episodes.report(self.owner, turn.at.span_id)
+
+    def _settled(self, call: ToolCall) -> ToolCall:
+        result = call.result
+        if call.arguments and result and call.sample and self._context.settings.mask_volatile:
+            result = self._results.settle(call.tool, call.arguments, result, call.sample)
+        return call._replace(result=result, sample=None)
+
+    def _replay(self, news_from: int) -> None:
+        spent = self._history.tokens
+        self._history = History(self._context.settings, self._context.tools)
+        self._history.tokens = max(0, spent - sum(fact.tokens for fact in self.log if isinstance(fact, ModelCall)))
+        news_from, self.doubted_ns = (0 if self.doubted_ns else news_from), 0
+        for fact in self.log:
+            self._apply(fact, news=fact.at.start_ns >= news_from)
+
+    def _apply(self, fact: Work, news: bool) -> None:
+        history, context = self._history, self._context
+        if isinstance(fact, ToolCall):
+            if fact.outcome in _JUDGED and (call := history.add_call(fact)):
+                self._judge(context.on_call, call, news)
+            return
+        self._step_began_ns = fact.at.start_ns
+        if message := fact if isinstance(fact, Message) else fact.message:
+            if history.add_message(message) and news:
+                self._episodes.close()
+            self._judge(context.on_message, message, news)
+        if isinstance(fact, ModelCall):
+            history.add_reply(fact)
+            self._judge(context.on_reply, fact, news)
+
+    def _judge(self, rules: list[Rule[Trigger]], trigger: Trigger, news: bool = True, alone: bool = False) -> None:
+        history = self._history
+        for rule in rules:
+            try:
+                hit = rule.check(history, trigger)
+                if hit is not None:
+                    self._record(rule, hit, news, alone)
+            except Exception:
+                self._context.on_fault(f"rule {rule.name}")
+
+    def _record(self, rule: Rule[Trigger], hit: Hit, news: bool, alone: bool) -> None:
+        if rule.severity is Severity.PROBLEM and rule.name != "no_progress":
+            for call in hit.calls:
+                call.covered = True
+        if not news:
+            return
+        if self._context.may_reorder and hit.calls and not self._episodes.is_open(rule.name) and self._has_hole(hit):
+            self.doubted_ns = self.doubted_ns or self._context.now_ns
+        elif episode := self._episodes.record(rule.name, rule.severity, hit, self._history.tokens, alone=alone):
+            episode.agent_span_id = self.agent_span_id
+            self._context.raised.append((episode, episode.finding(self.owner)))
+
+    def _has_hole(self, hit: Hit) -> bool:
+        """Whether a whole step, such as the edit between two test runs, could still be on its way."""
+        since = max(hit.evidence[0].start_ns, self._trusted_ns)
+        places = sorted((fact.at for fact in self.log if fact.at.end_ns >= since), key=lambda at: at.start_ns)
+        replies = [fact.at.end_ns - fact.at.start_ns for fact in self.log if isinstance(fact, ModelCall)]
+        if not replies:
+            return False
+        room, covered_ns = max(_SMALLEST_HOLE_NS, min(replies) // 2), 0
+        for before, after in pairwise(places):
+            covered_ns = max(covered_ns, before.end_ns)
+            if after.start_ns - covered_ns > room:
+                return True
+        return False

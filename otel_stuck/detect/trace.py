@@ -1,0 +1,240 @@
+"""One trace: finds each call's agent as the spans come in, innermost first."""
+
+from __future__ import annotations
+
+from otel_stuck.detect.context import Context
+from otel_stuck.detect.facts import AgentTurn, Checked, Message, ModelCall, Outcome, Place, ToolCall, Work
+from otel_stuck.detect.findings import Finding
+from otel_stuck.detect.group import Group
+from otel_stuck.detect.memory import Recent
+from otel_stuck.detect.overdue import inferred_silences
+from otel_stuck.detect.run import Run
+from otel_stuck.detect.tree import Role, Tree
+from otel_stuck.detect.watch import OpenAgent, Watch, last_silence
+from otel_stuck.spans import SECOND_NS
+
+NEVER = 2**80
+_MAX_GROUPS = 2048
+# How long facts wait for their wrapper, and a finding for spans that may be on their way.
+_GRACE_NS = SECOND_NS
+
+Key = bytes | str  # a span id or a run id
+
+
+class Trace:
+    """A fact is filed under its run id if it has one, and otherwise under its nearest ancestor that has not arrived.
+
+    When that arrives and is only a wrapper, the facts move on to the next. So they soon collect under the agent's id,
+    long before the agent ends.
+    """
+
+    def __init__(self, context: Context, trace_id: bytes, strays: Recent[bytes, bytes], was_over: bool) -> None:
+        self._context = context
+        self._over = was_over  # its root has ended, so nothing in it is waited for
+        self._watch: Watch | None = None
+        self._failures: dict[bytes, tuple[str, int]] = {}  # by holder: the subagent in which it began, and when
+        self._reports: Recent[bytes, list[Finding]] = Recent(_MAX_GROUPS)  # by agent span, for when it is sent again
+        self._shortest_reply_ns = 0
+        self._plumbing = (0, 0)
+        self.tree = Tree(trace_id, strays)
+        self.groups: dict[Key, Group] = {}
+        self.evicted = 0
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether an agent in it is known to be open."""
+        return self._watch is not None and bool(self._watch.agents)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.is_watched and all(group.ended_ns for group in reversed(self.groups.values()))
+
+    def open(self, fact: Work | AgentTurn | Place, heard_ns: int) -> None:
+        at = fact if isinstance(fact, Place) else fact.at
+        if self.tree.has(at.span_id):
+            return
+        if isinstance(fact, AgentTurn):
+            if self._watch is None:
+                self._watch = Watch(self._context)
+            self.tree.opened(at)
+            self._watch.open_agent(fact, heard_ns)
+            run = self._group(fact.owner.run_id or at.span_id, at).settle()
+            run.owner, run.agent_span_id = fact.owner, at.span_id
+        elif self._watch is not None and not isinstance(fact, Message):
+            self._progressed(self._watch.open_span(at, None if isinstance(fact, Place) else fact, heard_ns))
+
+    def progress(self, span_id: bytes, now_ns: int) -> None:
+        if self._watch is not None:
+            self._progressed(self._watch.progress(span_id, now_ns))
+
+    def add_plumbing(self, at: Place, heard_ns: int) -> None:
+        if self.tree.add(at, Role.PLUMBING):
+            self._plumbing = (max(self._plumbing[0], at.start_ns), max(self._plumbing[1], heard_ns))
+            self._arrived(at, None, heard_ns)
+            self._hand_up(at)
+
+    def add_checked(self, fact: Checked, heard_ns: int) -> None:
+        """What hangs under a span that an earlier stage has judged is not that span's agent's work."""
+        if self.tree.add(fact.at, Role.MODEL if fact.is_model else Role.TOOL):
+            self._arrived(fact.at, None, heard_ns)
+            if fact.is_model:
+                self._drop_inner_replies(fact.at, None)
+            self._close_group(fact.at)
+
+    def add_work(self, fact: Work, heard_ns: int) -> None:
+        at = fact.at
+        role = Role.TOOL if isinstance(fact, ToolCall) else Role.MODEL if isinstance(fact, ModelCall) else Role.PLUMBING
+        if not self.tree.add(at, role):
+            return
+        self._arrived(at, None if isinstance(fact, Message) else fact, heard_ns)
+        if isinstance(fact, ModelCall):
+            length_ns = max(at.end_ns - at.start_ns, 1)
+            self._shortest_reply_ns = min(self._shortest_reply_ns or length_ns, length_ns)
+        elif isinstance(fact, ToolCall) and self._failures:
+            fact = self._pass_failure_through(fact)
+        self._file(fact, heard_ns)
+        if at.span_id in self.groups:
+            if isinstance(fact, ModelCall):
+                self._drop_inner_replies(at, fact.outcome)
+                self._hand_up(at)
+            else:
+                self._close_group(at)
+
+    def add_turn(self, turn: AgentTurn, heard_ns: int) -> list[Finding]:
+        at = turn.at
+        if not self.tree.add(at, Role.AGENT):
+            return self._reports.get(at.span_id) or []
+        self._over |= not at.parent_id
+        group = self._group(turn.owner.run_id or at.span_id, at)
+        if turn.owner.run_id and at.span_id in self.groups:
+            group.absorb(self.groups.pop(at.span_id))
+        run = group.settle()
+        group.ended_ns, group.heard_ns = at.end_ns, max(group.heard_ns, heard_ns)
+        run.owner, run.agent_span_id = turn.owner if turn.owner.name else run.owner, at.span_id
+        if turn.outcome is Outcome.ABANDONED:
+            run.stall(last_silence(self._context, run.unfinished_turn or at, run.log))
+        if self._watch is not None:
+            self._watch.close_agent(at, heard_ns)
+        if turn.container and not run.log and at.span_id in self._failures:
+            self._pass_failure_up(at)
+            return []
+        findings = run.end_turn(turn, self._take_failure(turn, run)) if run.log or not turn.container else []
+        if findings:
+            self._reports.put(at.span_id, findings)
+        return findings
+
+    def tick(self, now_ns: int, final: bool = False) -> int:
+        """Raises what has become due, and returns when to look again. With `final`, no more spans will come."""
+        due_ns = NEVER
+        for group in self.groups.values():
+            waiting = group.waiting and (final or group.is_safe_to_judge())
+            since_ns = group.run.doubted_ns if group.run else group.heard_ns if waiting else 0
+            if since_ns and (final or now_ns >= since_ns + _GRACE_NS):
+                group.settle().trust()
+            elif since_ns:
+                due_ns = min(due_ns, since_ns + _GRACE_NS)
+        if self._watch is not None:
+            silences = [(self._group_of(agent), at_ns, silence) for agent, at_ns, silence in self._watch.silences()]
+        else:
+            silences = (
+                [] if self._over else list(inferred_silences(self._context, self.groups.values(), self._plumbing))
+            )
+        for group, at_ns, silence in silences:
+            if now_ns >= at_ns:
+                group.settle().stall(silence)
+            else:
+                due_ns = min(due_ns, at_ns)
+        return due_ns
+
+    def _file(self, fact: Work, heard_ns: int) -> None:
+        at, run_id = fact.at, fact.owner.run_id
+        if run_id:
+            group = self._group(run_id, at)
+            group.settle()
+            group.ended_ns = 0 if at.start_ns > group.ended_ns else group.ended_ns
+            group.add(fact, heard_ns)
+            return
+        key, role, under_model = self.tree.holder(at.parent_id)
+        if not (under_model and isinstance(fact, ModelCall)):
+            group = self._group(key, at)
+            group.add(fact, heard_ns)
+            self._review(group, role is not None or not key)
+
+    def _review(self, group: Group, is_complete: bool) -> None:
+        if is_complete:
+            group.ended_ns = group.ended_ns or group.last_ns
+        if group.run is None and (is_complete or group.shows_several_steps(self._shortest_reply_ns)):
+            group.settle()
+
+    def _hand_up(self, wrapper: Place) -> None:
+        if self._failures:
+            self._pass_failure_up(wrapper)
+        inner = self.groups.pop(wrapper.span_id, None)
+        if inner is not None and inner.facts():
+            key, role, _ = self.tree.holder(wrapper.parent_id)
+            if key in self.groups:
+                self.groups[key].absorb(inner)
+            self._review(self.groups.setdefault(key, inner), role is not None or not key)
+
+    def _close_group(self, at: Place) -> None:
+        if group := self.groups.get(at.span_id):
+            self._review(group, is_complete=True)
+
+    def _drop_inner_replies(self, at: Place, outcome: Outcome | None) -> None:
+        """Two instrumentations saw one request. The inner span stays only if it has an ending that the outer lacks."""
+        if group := self.groups.get(at.span_id):
+            news = () if outcome is None else set(Outcome) - {Outcome.COMPLETED, outcome}
+            group.facts()[:] = [f for f in group.facts() if not isinstance(f, ModelCall) or f.outcome in news]
+
+    def _arrived(self, at: Place, call: ToolCall | ModelCall | None, heard_ns: int) -> None:
+        if not at.parent_id:
+            self._over = True
+        if self._watch is not None:
+            self._progressed(self._watch.close_span(at, call, heard_ns))
+
+    def _progressed(self, agent: OpenAgent | None) -> None:
+        if agent is not None:
+            self._group_of(agent).settle().progress()
+
+    def _group_of(self, agent: OpenAgent) -> Group:
+        return self._group(agent.turn.owner.run_id or agent.turn.at.span_id, agent.turn.at)
+
+    def _group(self, key: Key, at: Place) -> Group:
+        group = self.groups.get(key)
+        if group is None:
+            if len(self.groups) >= min(_MAX_GROUPS, self._context.settings.max_runs):
+                self._evict()
+            group = self.groups[key] = Group(self._context, at.start_ns)
+        return group
+
+    def _evict(self) -> None:
+        """Forgets the quarter of the groups that matter least: the ended ones, and then the quietest."""
+        ranked = sorted(self.groups, key=lambda key: (not self.groups[key].ended_ns, self.groups[key].heard_ns))
+        for key in ranked[: len(ranked) // 4 + 1]:
+            self.evicted += not self.groups.pop(key).ended_ns
+
+    # A subagent's failure climbs with the spans that it fails, so that the parent can tell where its own began.
+
+    def _take_failure(self, turn: AgentTurn, run: Run) -> str | None:
+        origin, at_ns = self._failures.pop(turn.at.span_id, (None, 0))
+        if turn.outcome is not Outcome.FAILED:
+            return None
+        if any(isinstance(fact, ModelCall) and fact.at.start_ns >= at_ns for fact in run.log):
+            origin = None  # the agent heard of it and carried on
+        if turn.at.parent_id and len(self._failures) < _MAX_GROUPS:
+            holder = self.tree.holder(turn.at.parent_id)[0]
+            self._failures[holder] = (origin or run.owner.name or "a subagent", turn.at.end_ns)
+        return origin
+
+    def _pass_failure_through(self, call: ToolCall) -> ToolCall:
+        if call.at.span_id not in self._failures:
+            return call
+        if call.outcome is Outcome.COMPLETED:
+            del self._failures[call.at.span_id]
+        self._pass_failure_up(call.at)
+        # A denial that ended the subagent is the subagent's.
+        return call._replace(outcome=Outcome.FAILED) if call.outcome is Outcome.DENIED else call
+
+    def _pass_failure_up(self, at: Place) -> None:
+        if failure := self._failures.pop(at.span_id, None):
+            self._failures[self.tree.holder(at.parent_id)[0]] = failure

@@ -1,0 +1,90 @@
+"""What is known of one trace's shape, from the spans that have arrived."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from otel_stuck.detect.facts import Place
+from otel_stuck.detect.memory import Recent
+
+_REMEMBERED_SPANS = 8192
+_MAX_HOPS = 256  # also ends a walk through parents that form a ring
+
+
+class Role(Enum):
+    PLUMBING = auto()
+    MODEL = auto()
+    TOOL = auto()
+    AGENT = auto()
+
+
+class Anchor(NamedTuple):
+    """Where the findings' header goes."""
+
+    parent_id: bytes
+    start_ns: int
+
+
+class Tree:
+    __slots__ = ("_earliest", "_nodes", "_root", "_strays", "_trace_id")
+
+    def __init__(self, trace_id: bytes, strays: Recent[bytes, bytes]) -> None:
+        self._trace_id = trace_id
+        self._nodes: Recent[bytes, tuple[bytes, Role, int]] = Recent(_REMEMBERED_SPANS)
+        self._strays = strays  # the parents of plumbing that came before its trace was known, by trace and span id
+        self._earliest: Place | None = None
+        self._root: Place | None = None
+
+    def __len__(self) -> int:
+        return len(self._nodes)
+
+    def add(self, at: Place, role: Role) -> bool:
+        """Returns whether the span is new."""
+        if self._nodes.get(at.span_id) is not None:
+            return False
+        self._nodes.put(at.span_id, (at.parent_id, role, at.start_ns))
+        if self._earliest is None or at.start_ns < self._earliest.start_ns:
+            self._earliest = at
+        return True
+
+    def has(self, span_id: bytes) -> bool:
+        return self._nodes.get(span_id) is not None
+
+    def opened(self, agent: Place) -> None:
+        if self._root is None or agent.start_ns < self._root.start_ns:
+            self._root = agent
+
+    def holder(self, span_id: bytes) -> tuple[bytes, Role | None, bool]:
+        """The nearest span from this one up that is an agent, a tool call or not there yet; empty above the root.
+
+        Also gives its role if it has arrived, and whether a model span lay on the way.
+        """
+        under_model = False
+        for _ in range(_MAX_HOPS):
+            node = self._nodes.get(span_id)
+            if node is None:
+                parent_id = self._strays.get(self._trace_id + span_id)
+                if parent_id is None:
+                    break
+            elif node[1] is Role.AGENT or node[1] is Role.TOOL:
+                return span_id, node[1], under_model
+            else:
+                parent_id = node[0]
+                under_model |= node[1] is Role.MODEL
+            span_id = parent_id
+        return span_id, None, under_model
+
+    def anchor(self, fallback: Place) -> Anchor:
+        """Under the outermost agent if we know it, or else under the earliest span's nearest unarrived ancestor."""
+        if self._root:
+            return Anchor(self._root.span_id, self._root.start_ns)
+        earliest = self._earliest or fallback
+        span_id, top, agent = earliest.span_id, earliest.span_id, None
+        for _ in range(_MAX_HOPS):
+            node = self._nodes.get(span_id)
+            if node is None:
+                break
+            agent = Anchor(span_id, node[2]) if node[1] is Role.AGENT else agent
+            top, span_id = span_id, node[0]
+        return agent or Anchor(span_id or top, earliest.start_ns - (1000 if span_id else 0))
