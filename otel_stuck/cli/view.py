@@ -1,0 +1,79 @@
+"""`otel-stuck view`: the replay page, live, on loopback."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import secrets
+import socket
+import sys
+import threading
+import time
+import webbrowser
+
+from aiohttp import web
+
+from otel_stuck.errors import InputError, StuckError
+from otel_stuck.files.state import state_dir
+from otel_stuck.page.payloads import source_name
+from otel_stuck.page.server import make_app
+from otel_stuck.page.watcher import Watcher
+from otel_stuck.settings import Settings
+from otel_stuck.text import counted, one_line
+
+_LOOPBACK = "127.0.0.1"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="a recording, dsh logs, a transcript, a folder of them or a Jaeger URL (default: the local recordings)",
+    )
+    parser.add_argument("--port", type=_port, default=0, help="the port on 127.0.0.1 (default: any free one)")
+    parser.add_argument("--open", action="store_true", help="open the page in the browser")
+    parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
+
+
+def main(options: argparse.Namespace) -> int:
+    settings = Settings.load(options.config)
+    with _listen(options.port) as listener:
+        watcher = _first_reading(options.source, settings)
+        watcher.follow()
+        token = secrets.token_urlsafe(24)
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}"
+        print(url, flush=True)
+        if options.open:
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        web.run_app(make_app(watcher, settings, token), sock=listener, print=None, access_log=None, shutdown_timeout=1)
+    return 0
+
+
+def _first_reading(source: str | None, settings: Settings) -> Watcher:
+    """A folder may be empty, since its agents may be yet to run. Anything else must be readable."""
+    if source is None:
+        folder = settings.output_dir or state_dir("recordings")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        source = str(folder)
+    watcher = Watcher(os.path.expanduser(source), settings)
+    seen = watcher.refresh(time.time_ns())
+    if seen.notices and not seen.sessions and not os.path.isdir(watcher.source):
+        raise InputError(seen.notices[0])
+    found = f"{counted(len(seen.sessions), 'session')} in {one_line(source_name(source))}"
+    print(f"otel-stuck: {found}. Open this address; Ctrl-C stops the page.", file=sys.stderr, flush=True)
+    return watcher
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise StuckError(f"cannot listen on {_LOOPBACK}:{port}: {reason}; choose another --port") from None
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"must be a number from 0 to 65535, got {text!r}")
+    return int(text)

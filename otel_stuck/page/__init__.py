@@ -1,0 +1,1 @@
+"""The replay page: as one file, and served live."""

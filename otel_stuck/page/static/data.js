@@ -1,0 +1,43 @@
+// Gets what a page shows: from the file itself, or from the server, which sends only what has changed.
+
+const embedded = JSON.parse(document.getElementById("data").textContent);
+const token = new URLSearchParams(location.search).get("token");
+const answers = new Map();
+const KEPT_ANSWERS = 30;
+
+export const live = !embedded;
+
+/** Where the file opens, if its maker named an agent. */
+export const opening = embedded?.opening;
+
+/** The server answered, and said no. Any other error means that it could not be reached. */
+export class Refusal extends Error {}
+
+/** Resolves to the same object for as long as the resource is unchanged. */
+export async function read(name, session = "", agent = "") {
+  if (live) return request("GET", name, session, agent);
+  const found = embedded.resources[JSON.stringify([name, session, agent])];
+  if (!found) throw new Refusal("This file holds no such session or agent.");
+  return found;
+}
+
+export const post = (name, session, agent = "") => request("POST", name, session, agent);
+
+async function request(method, name, session, agent) {
+  const url = `api/${name}?${new URLSearchParams({ session, agent, token })}`;
+  const known = answers.get(url);
+  const response = await fetch(url, { method, cache: "no-store", headers: known ? { "If-None-Match": known.tag } : {} });
+  if (!response.ok && response.status !== 304) throw new Refusal(await response.text());
+  const answer = response.ok ? { tag: response.headers.get("ETag"), value: await response.json() } : known;
+  answers.delete(url);
+  if (answer.tag) answers.set(url, answer);
+  if (answers.size > KEPT_ANSWERS) answers.delete(answers.keys().next().value);
+  return answer.value;
+}
+
+export async function downloadMarkdown(session, agent) {
+  const { name, text } = await read("markdown", session, agent);
+  const href = URL.createObjectURL(new Blob([text], { type: "text/markdown;charset=utf-8" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}

@@ -1,0 +1,88 @@
+// A session's overview: who went wrong first, the lanes, who took part, the review and the main agent's work.
+
+import { isOpen, setOpen, workAddress } from "./address.js";
+import { h } from "./dom.js";
+import { lanesCard } from "./lanes.js";
+import { agentLink, agentOf, badge, card, findingAddress, findingFacts, findingRow } from "./parts.js";
+import { heading, jaegerLink, sign, statusChip } from "./parts.js";
+import { reviewCard, reviewOf } from "./review.js";
+import { counted, date, dotted, duration, when } from "./words.js";
+import { segmentList } from "./work.js";
+
+const SEVERITIES = ["problem", "external", "note"];
+const FINDINGS_SHOWN = 5;
+
+export function overviewPage({ session, agent, detail, reviews }) {
+  const times = session.untimed ? ["order only"] : [date(session.start), duration(session)];
+  const facts = [...times, counted(session.agents.length, "agent"), counted(session.calls, "call")];
+  return [
+    heading(session, null, facts),
+    verdict(session),
+    lanesCard(session),
+    participants(session, reviews),
+    reviewCard(session, reviews),
+    card("work", `Work of ${agent.label}`, null, segmentList(session, agent, detail.events)),
+  ];
+}
+
+function verdict(session) {
+  const findings = session.agents.flatMap((agent) => agent.findings);
+  const first = findings.find((finding) => finding.id === session.first?.id);
+  const rank = (finding) => SEVERITIES.indexOf(finding.severity);
+  const others = findings.filter((finding) => finding !== first).sort((a, b) => rank(a) - rank(b) || a.start - b.start);
+  const all = isOpen(`${session.id} findings`);
+  const more = { onclick: () => setOpen(`${session.id} findings`, !all), "aria-expanded": String(all) };
+  return h("section.card.verdict", { "aria-label": "Findings" },
+    first ? firstWrong(session, first) : allClear(session),
+    h("ul", {}, (all ? others : others.slice(0, FINDINGS_SHOWN)).map((finding) => findingRow(session, finding))),
+    others.length > FINDINGS_SHOWN && h("button.more", more, all ? "Show fewer" : `Show ${others.length - FINDINGS_SHOWN} more`));
+}
+
+function firstWrong(session, finding) {
+  const agent = agentOf(session, finding.agent);
+  return h("div.lead.problem", { role: "status" },
+    sign("problem"),
+    h("div", {},
+      h("h2", {}, agentLink(session, agent), " went wrong first", agent.status === "running" && ", and is still running"),
+      h("p.message", {}, finding.message),
+      h("p.quiet.links", {},
+        h("span", {}, h("code", {}, finding.rule), " ", findingFacts(session, finding)),
+        h("a", { href: findingAddress(session, finding) }, "Show where"),
+        jaegerLink(session, finding.span))));
+}
+
+function allClear(session) {
+  const text = session.status === "running" ? "No problems so far" : "No problems found";
+  return h("div.lead.clear", { role: "status" }, sign("clear"), h("h2", {}, text));
+}
+
+function participants(session, reviews) {
+  const groups = new Map();
+  for (const agent of session.agents) {
+    const key = JSON.stringify([agent.parent, agent.dispatch?.segment]);
+    groups.set(key, groups.get(key) ?? []).get(key).push(agent);
+  }
+  const group = ([key, agents]) =>
+    h("div.group", { key },
+      h("h3", {}, origin(session, agents[0])),
+      h("ul", {}, agents.map((agent) => participant(session, agent, reviewOf(reviews, agent.id)))));
+  return card("participants", "Participants", null, [...groups].map(group));
+}
+
+function origin(session, { parent, dispatch }) {
+  if (!parent) return "Started the session";
+  const { label } = agentOf(session, parent);
+  if (!dispatch?.segment) return `Dispatched by ${label}`;
+  const href = workAddress(session, parent, { segment: dispatch.segment });
+  return [`Dispatched by ${label} in `, h("a", { href }, `segment ${dispatch.segment}`), when(session, "at", dispatch.time)];
+}
+
+function participant(session, agent, review) {
+  return h("li.participant", { key: agent.id },
+    h("span.who", {}, agentLink(session, agent)),
+    h("span.gist.quiet", {}, agent.brief),
+    h("span", {}, agent.problems ? badge("problem", counted(agent.problems, "problem")) : h("span.quiet", {}, "no problems")),
+    h("span", {}, statusChip(agent.status)),
+    h("span.quiet.figures", {}, dotted(counted(agent.calls, "call"), !session.untimed && duration(agent))),
+    h("span.quiet", {}, review ? (review.stale ? "review is stale" : "reviewed") : "not reviewed"));
+}

@@ -1,0 +1,70 @@
+// Small pieces that several pages share. A severity always has a shape and a word as well as a colour.
+
+import { agentAddress, workAddress } from "./address.js";
+import { downloadMarkdown } from "./data.js";
+import { h } from "./dom.js";
+import { dotted, duration, when } from "./words.js";
+
+const SIGNS = {
+  problem: { word: "Problem", shape: "M5 1h6l4 4v6l-4 4H5l-4-4V5z", stroke: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6" },
+  external: { word: "External", shape: "M8 1.2L15.5 14.5H.5z", stroke: "M8 6v3.5M8 12v.1" },
+  note: { word: "Note", shape: "M2 2h12v12H2z", stroke: "M5 8l3-3m0 6l3-3" },
+  clear: { word: "No problems", shape: "M8 1a7 7 0 100 14A7 7 0 008 1z", stroke: "M5 8.2l2.2 2.2L11 6" },
+};
+
+export function sign(severity) {
+  const { word, shape, stroke } = SIGNS[severity];
+  const props = { class: severity, viewBox: "0 0 16 16", role: "img", "aria-label": word };
+  return h("svg.sign", props, h("path", { d: shape }), h("path", { d: stroke }));
+}
+
+export const badge = (severity, text = SIGNS[severity].word) => h("span.badge", { class: severity }, sign(severity), text);
+
+export const statusChip = (word) => h("span.status", { "data-status": word }, word);
+
+export const agentOf = (session, id) => session.agents.find((agent) => agent.id === id);
+
+export const agentLink = (session, agent) => h("a", { href: agentAddress(session, agent.id) }, agent.label);
+
+export function card(name, title, aside, ...content) {
+  return h(`section.card.${name}`, { "aria-label": title }, h("header", {}, h("h2", {}, title), aside), content);
+}
+
+export function jaegerLink(session, span, selector = "a") {
+  const href = session.jaeger + (span ? `?uiFind=${span}` : "");
+  return session.jaeger && h(selector, { href, target: "_blank", rel: "noreferrer" }, "Open in Jaeger ↗");
+}
+
+/** The top of the overview, or of an agent's page. */
+export function heading(session, agent, facts) {
+  const shown = agent ?? session;
+  const onclick = () => downloadMarkdown(session.id, agent?.id);
+  return h("div.heading", {},
+    h("div", {},
+      h("h1", { tabindex: -1 }, agent?.label ?? session.title),
+      h("p.quiet", {}, statusChip(shown.status), " ", dotted(...facts))),
+    h("div.actions", {},
+      jaegerLink(session, agent?.span, "a.button"),
+      h("button", { onclick }, "Download Markdown")));
+}
+
+export const findingAddress = (session, finding) => workAddress(session, finding.agent, finding);
+
+export function findingFacts(session, finding) {
+  return dotted(
+    when(session, "since", finding.start).trim(),
+    !session.untimed && finding.end - finding.start >= 1000 && `for ${duration(finding)}`,
+    finding.count > 1 && `count ${finding.count}`,
+    finding.recovered && "recovered",
+    finding.propagated && "began in a subagent",
+    finding.inferred && "inferred",
+  );
+}
+
+export function findingRow(session, finding) {
+  return h("li.finding", { key: finding.id },
+    badge(finding.severity),
+    h("span.who", {}, agentLink(session, agentOf(session, finding.agent))),
+    h("a.what", { href: findingAddress(session, finding) }, h("code", {}, finding.rule), " ", finding.message),
+    h("span.quiet", {}, findingFacts(session, finding)));
+}

@@ -1,0 +1,105 @@
+// An agent's segments, which open into events, which open into their text. Only what is open is drawn.
+
+import { agentAddress, here, isOpen, setOpen, workAddress } from "./address.js";
+import { h } from "./dom.js";
+import { agentOf, badge, jaegerLink, sign } from "./parts.js";
+import { inRange } from "./range.js";
+import { clock, counted, dotted, duration } from "./words.js";
+
+const TEXTS = { text: "Text", reasoning: "Reasoning", arguments: "Arguments", result: "Result", error: "Error" };
+const GLIMPSE_LENGTH = 240;
+
+const rowKey = (...parts) => JSON.stringify(parts);
+
+/** Opens the segment and the event that the address points at. */
+export function openTarget(session, agent, events) {
+  const { segment, event } = here();
+  const number = events.find(({ id }) => id === event)?.segment ?? +segment;
+  if (number) setOpen(rowKey(session.id, agent.id, number, false), true);
+  if (event) setOpen(rowKey(session.id, event), true);
+}
+
+export function segmentList(session, agent, events, { range = null, openUpTo = 0 } = {}) {
+  const shown = range ? events.filter((event) => inRange(range, event)) : events;
+  if (!shown.length) return h("p.empty", {}, range ? "No events in this range." : "No events are recorded.");
+  const bySegment = new Map(shown.map((event) => [event.segment, []]));
+  for (const event of shown) bySegment.get(event.segment).push(event);
+  const view = { session, agent, target: here(), filtered: !!range, open: shown.length <= openUpTo };
+  return agent.segments
+    .filter((segment) => bySegment.has(segment.number))
+    .map((segment) => segmentRow(view, segment, bySegment.get(segment.number)));
+}
+
+function row(selector, key, { byDefault, isTarget }, summary, content) {
+  const open = isOpen(key, byDefault);
+  const props = { key, open, class: isTarget && "target", ontoggle: (toggle) => setOpen(key, toggle.target.open) };
+  return h(selector, props, h("summary", {}, summary), open && content());
+}
+
+function segmentRow(view, segment, events) {
+  const { session, agent, target } = view;
+  const key = rowKey(session.id, agent.id, segment.number, view.filtered);
+  const state = { byDefault: view.open, isTarget: !target.event && +target.segment === segment.number };
+  const facts = session.untimed ? [] : [clock(session, segment.start), duration(segment)];
+  const summary = [
+    h("strong", {}, `Segment ${segment.number}`),
+    h("span.gist", {}, segment.summary),
+    h("span.chips", {},
+      segment.severity && badge(segment.severity, segment.severity === "note" && segment.exploring ? "Exploration" : undefined),
+      !isOpen(key, view.open) && events.map((event) => jumps(session, event))),
+    h("span.quiet.figures", {}, dotted(counted(events.length, "event"), ...facts)),
+  ];
+  return row("details.segment", key, state, summary, () => events.map((event) => eventRow(view, event)));
+}
+
+function eventRow({ session, agent, target }, event) {
+  const findings = agent.findings.filter((finding) => event.findings?.includes(finding.id));
+  const said = event.arguments ?? event.text ?? event.reasoning ?? "";
+  const answered = event.error ?? event.result;
+  const summary = [
+    h("span.quiet.figures", {}, session.untimed ? `#${event.number}` : clock(session, event.start)),
+    h("span.name", { title: event.name }, event.kind === "reply" ? "model" : event.name),
+    h("span.gist", {},
+      h("span", {}, said.slice(0, GLIMPSE_LENGTH)),
+      answered && h("span.quiet", {}, `→ ${answered.slice(0, GLIMPSE_LENGTH)}`)),
+    h("span.chips", {},
+      jumps(session, event),
+      event.outcome !== "completed" && h("span.status", { "data-status": event.outcome }, outcomeWord(agent, event)),
+      findings.map((finding) => h("span", { title: finding.rule }, sign(finding.severity)))),
+    h("span.quiet.figures", {}, !session.untimed && event.end > event.start && duration(event)),
+  ];
+  const state = { isTarget: target.event === event.id };
+  const content = () => eventTexts(session, agent, event, findings);
+  return row(`details.event.${event.kind}`, rowKey(session.id, event.id), state, summary, content);
+}
+
+function outcomeWord(agent, event) {
+  if (event.outcome !== "unknown") return event.outcome;
+  return agent.status === "running" ? "running" : "unfinished";
+}
+
+function eventTexts(session, agent, event, findings) {
+  const fields = Object.keys(TEXTS).filter((field) => event[field]);
+  const facts = dotted(
+    event.name,
+    event.call_id,
+    event.tokens && counted(event.tokens, "token"),
+    event.attempt > 1 && `attempt ${event.attempt}`,
+    event.internal && "not a reply of the agent",
+    `span ${event.span}`,
+  );
+  return h("div.texts", {},
+    findings.map((finding) => h("p", {}, badge(finding.severity, finding.rule), " ", finding.message)),
+    fields.map((field) => [h("h3", {}, TEXTS[field]), h("pre", { key: field, tabindex: 0 }, event[field])]),
+    !fields.length && h("p.quiet", {}, "No content is recorded."),
+    h("p.quiet.links", {},
+      h("span", {}, facts),
+      h("a", { href: workAddress(session, agent.id, { event: event.id }) }, "Link to this event"),
+      jaegerLink(session, event.span)));
+}
+
+function jumps(session, event) {
+  const jump = (verb) => (id) =>
+    h("a.jump", { key: verb + id, href: agentAddress(session, id) }, `${verb} ${agentOf(session, id)?.label ?? id}`);
+  return [event.dispatched?.map(jump("↘ to")), event.received?.map(jump("↖ from"))];
+}
