@@ -111,7 +111,7 @@ class Agent:
     start_ns: int = 0
     end_ns: int = 0  # its last sign of life, when it has not ended
     outcome: Outcome = Outcome.UNKNOWN  # of its last turn
-    running: bool = False  # it has not ended, and showed life within `stall_seconds`
+    running: bool = False  # it has not ended, and the session showed life within `stall_seconds`
     turns: int = 0
     task: str | None = None
     answer: str | None = None

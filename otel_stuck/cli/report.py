@@ -1,0 +1,188 @@
+"""`otel-stuck report`: what happened in recordings, logs, transcripts or a Jaeger trace."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO
+
+from otel_stuck.errors import StuckError
+from otel_stuck.replay.document import render_json
+from otel_stuck.replay.load import load_sessions
+from otel_stuck.replay.markdown import render_markdown
+from otel_stuck.replay.names import file_name
+from otel_stuck.replay.progress import Progress
+from otel_stuck.replay.selection import Selected, moment, select
+from otel_stuck.replay.session import Session, Severity
+from otel_stuck.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+Writer = Callable[[Iterable[Selected], Settings, IO[str]], None]
+
+# Up to this many sessions are each shown in full, below their summary.
+_FEW = 3
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="a file, a folder, or the URL of a trace in Jaeger")
+    add("--format", choices=_FORMATS, default="text", help="default: text")
+    add("--trace", metavar="ID", help="only this session: the start of its trace id, or its source's own id")
+    add("--agent", metavar="ID", help="only this agent, event by event: its id, or its name if no other has it")
+    add("--since", type=moment, metavar="WHEN", help="only sessions active since, say, 12h, 7d or 2026-11-05")
+    add("--fail-on", choices=[s.value for s in Severity], help="exit with status 1 on a finding this severe or worse")
+    add("--output", "-o", metavar="PATH", help="a file, or a folder to get a file for each session")
+    add("--config", metavar="FILE", help="a YAML settings file")
+
+
+def main(options: argparse.Namespace) -> int:
+    settings = Settings.load(options.config)
+    reading = _Reading(options, settings)
+    write, suffix = _FORMATS[options.format]
+    try:
+        selected = reading.selected()
+        # Nothing is written, or overwritten, before the input has proved readable.
+        selected = chain(list(islice(selected, 1)), selected)
+        if options.output in (None, "-"):
+            write(selected, settings, sys.stdout)
+        elif options.output.endswith(("/", os.sep)) or Path(options.output).expanduser().is_dir():
+            for one, path in _paths_in(Path(options.output).expanduser(), selected, suffix):
+                _save(path, write, [one], settings, options.sources)
+        else:
+            _save(Path(options.output).expanduser(), write, selected, settings, options.sources)
+    finally:
+        reading.progress.clear()
+    return reading.exit_status()
+
+
+class _Reading:
+    """Streams the selected sessions, and remembers of them only what the exit status needs."""
+
+    def __init__(self, options: argparse.Namespace, settings: Settings) -> None:
+        self.progress = Progress()
+        self._options = options
+        self._settings = settings
+        self._unreadable = False
+        self._severities: set[Severity] = set()
+
+    def selected(self) -> Iterator[Selected]:
+        options = self._options
+        # Only these two print while the input is still being read.
+        interleaved = options.output is None and sys.stdout.isatty() and options.format in ("json", "markdown")
+        for session, agent in select(self._sessions(), options.trace, options.agent):
+            self._severities.update(finding.severity for finding in (agent or session).findings)
+            if interleaved or options.output or options.agent:
+                self.progress.clear()
+            yield session, agent
+
+    def exit_status(self) -> int:
+        if self._unreadable:
+            return 2
+        order, least = list(Severity), self._options.fail_on
+        return int(bool(least) and not self._severities.isdisjoint(order[: order.index(least) + 1]))
+
+    def _sessions(self) -> Iterator[Session]:
+        found = False
+        for session in load_sessions(
+            self._options.sources,
+            self._settings,
+            on_problem=self._tell,
+            on_unreadable=self._fail,
+            on_progress=self.progress.advance,
+            since_ns=self._options.since,
+        ):
+            found = True
+            self.progress.advance(runs=1)
+            yield session
+        self.progress.clear()
+        if not found and not self._unreadable:
+            self._tell("no agent was active in that time" if self._options.since else "the input shows no agent")
+
+    def _tell(self, problem: str) -> None:
+        self.progress.clear()
+        logger.warning("%s", problem)
+
+    def _fail(self, problem: str) -> None:
+        self._unreadable = True
+        self._tell(problem)
+
+
+def _paths_in(folder: Path, selected: Iterable[Selected], suffix: str) -> Iterator[tuple[Selected, Path]]:
+    taken: set[str] = set()
+    for session, agent in selected:
+        name = file_name(session, agent, suffix)
+        if name in taken:  # two sessions that began in the same second
+            name = file_name(session, agent, f"{session.trace_id[:8]}.{suffix}")
+        taken.add(name)
+        yield (session, agent), folder / name
+
+
+def _save(path: Path, write: Writer, selected: Iterable[Selected], settings: Settings, sources: list[str]) -> None:
+    if path.is_file() and any(os.path.isfile(source) and path.samefile(source) for source in sources):
+        raise StuckError(f"{path} is a source; give --output another name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
+        write(selected, settings, file)
+    logger.info("wrote %s", path)
+
+
+def _write_text(selected: Iterable[Selected], settings: Settings, file: IO[str]) -> None:
+    from otel_stuck.replay import terminal  # rich is slow to import
+
+    console, summary = terminal.make_console(file), terminal.Summary()
+    few: list[Session] = []
+    for session, agent in selected:
+        if agent:
+            terminal.print_agent(session, agent, console)
+            console.print()
+        else:
+            summary.add(session)
+            few = [*few, session] if summary.runs <= _FEW else []
+    if summary.runs > 1:
+        summary.print(console)
+    for session in sorted(few, key=lambda session: 0 if session.untimed else -session.end_ns):
+        if summary.runs > 1:
+            console.line(2)
+        terminal.print_timeline(session, console)
+
+
+def _write_json(selected: Iterable[Selected], settings: Settings, file: IO[str]) -> None:
+    file.writelines(render_json(replace(session, agents=[agent]) if agent else session for session, agent in selected))
+
+
+def _write_markdown(selected: Iterable[Selected], settings: Settings, file: IO[str]) -> None:
+    from otel_stuck.review.store import load_all
+
+    for index, (session, agent) in enumerate(selected):
+        _write_utf8("\n" * bool(index) + render_markdown(session, agent, load_all(session)), file)
+
+
+def _write_html(selected: Iterable[Selected], settings: Settings, file: IO[str]) -> None:
+    from otel_stuck.page.document import render_html
+
+    chosen = list(selected)
+    agent = chosen[0][1] if chosen else None
+    _write_utf8(render_html([session for session, _ in chosen], settings, agent.id if agent else None), file)
+
+
+def _write_utf8(text: str, file: IO[str]) -> None:
+    """Documents are UTF-8 whatever the locale, which on Windows decides how redirected output is encoded."""
+    if buffer := getattr(file, "buffer", None):
+        buffer.write(text.encode("utf-8", "backslashreplace"))
+    else:
+        file.write(text)
+
+
+_FORMATS: dict[str, tuple[Writer, str]] = {
+    "text": (_write_text, "txt"),
+    "json": (_write_json, "json"),
+    "markdown": (_write_markdown, "md"),
+    "html": (_write_html, "html"),
+}

@@ -1,0 +1,60 @@
+"""`otel-stuck review`: asks a model what went wrong in a session, and keeps the answer."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from itertools import islice
+
+from otel_stuck.errors import StuckError
+from otel_stuck.replay.load import load_sessions
+from otel_stuck.replay.selection import Selected, select
+from otel_stuck.replay.terminal import make_console, print_review
+from otel_stuck.review.service import Reviewer, ReviewError
+from otel_stuck.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a file, a folder, or the URL of a trace in Jaeger")
+    add("--trace", metavar="ID", help="which session, when the source has several")
+    add("--agent", metavar="ID", help="review this agent, not the whole session: its id or name")
+    add("--force", action="store_true", help="ask again although a review is stored and not stale")
+    add("--dry-run", action="store_true", help="print what would be sent, and send nothing")
+    add("--config", metavar="FILE", help="a YAML settings file")
+
+
+def main(options: argparse.Namespace) -> int:
+    settings = Settings.load(options.config)
+    session, agent = _the_one(options, settings)
+    agent_id = agent.id if agent else None
+    reviewer = Reviewer(settings)
+    if not (options.force or options.dry_run) and (review := reviewer.current(session, agent_id)):
+        logger.info("this review is stored, so nothing was sent; --force asks for a new one")
+        print_review(review, make_console())
+        return 0
+    try:
+        plan = reviewer.plan(session, agent_id, need_key=not options.dry_run)
+        logger.info("%s%s", "Dry run. " * options.dry_run, plan.describe())
+        if options.dry_run:
+            print(plan.instructions, plan.record.text, sep="\n\n")
+        else:
+            print_review(reviewer.run(plan, options.force), make_console())
+    except ReviewError as error:
+        if any(review.agent_id == agent_id for review in reviewer.stored(session)):
+            raise ReviewError(f"{error} (the earlier review is kept)") from None
+        raise
+    return 0
+
+
+def _the_one(options: argparse.Namespace, settings: Settings) -> Selected:
+    """A review costs money, so which session is meant is never guessed."""
+    sessions = load_sessions([options.source], settings, on_problem=lambda problem: logger.warning("%s", problem))
+    found = list(islice(select(sessions, options.trace, options.agent), 2))
+    if not found:
+        raise StuckError("the input shows no agent")
+    if len(found) > 1:
+        raise StuckError("the source has several sessions; `otel-stuck report` lists them, and --trace ID picks one")
+    return found[0]

@@ -1,0 +1,147 @@
+"""Builds the session model from the checked spans of one trace."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from otel_stuck import conventions
+from otel_stuck.detect.facts import Outcome
+from otel_stuck.dialects.readings import ModelReading
+from otel_stuck.replay.events import TASK_CHARACTERS, clip, events_of
+from otel_stuck.replay.findings import Mark, attach, marks_of
+from otel_stuck.replay.handovers import Dispatches
+from otel_stuck.replay.runs import Run, Runs
+from otel_stuck.replay.segments import segments_of
+from otel_stuck.replay.session import Agent, EventKind, Session
+from otel_stuck.settings import Settings
+from otel_stuck.spans import SECOND_NS, Span
+from otel_stuck.text import one_line
+
+_UNNAMED = "agent"
+_TITLE_CHARACTERS = 100
+
+
+def build_session(trace_id: bytes, spans: Mapping[bytes, Span], settings: Settings, now_ns: int) -> Session:
+    marks = marks_of(spans.values())
+    runs = Runs(spans, keep={mark.agent_span_id for mark in marks})
+    agents = {run.id: _agent(run, settings) for run in runs.by_id.values()}
+    _attach_findings(agents, marks, runs)
+    _connect(agents, runs)
+    ordered = _in_tree_order(agents.values())
+    session = Session(trace_id=trace_id.hex(), agents=ordered, span_count=len(spans))
+    if ordered:
+        _describe(session, [runs.by_id[agent.id] for agent in ordered if agent.id in runs.by_id])
+        last_life_ns = max(agent.end_ns for agent in ordered)
+        alive = not session.untimed and now_ns - last_life_ns <= settings.stall_seconds * SECOND_NS
+        for agent in ordered:
+            agent.running = alive and agent.outcome is Outcome.UNKNOWN
+    return session
+
+
+def _agent(run: Run, settings: Settings) -> Agent:
+    spans = [span for span, _ in (*run.turns, *run.work)]
+    events = events_of(run.work, settings)
+    replies = [reading for _, reading in run.work if isinstance(reading, ModelReading) and not reading.internal]
+    messages = (event.text for event in events if event.kind is EventKind.MESSAGE and event.name != "harness")
+    agent = Agent(
+        id=run.id,
+        name=run.name or _UNNAMED,
+        parent_id=run.parent.id if run.parent else None,
+        cause=next((turn.cause for _, turn in run.turns if turn.cause), run.text(conventions.RUN_CAUSE)),
+        cause_guessed=any(span.attributes.get(conventions.CAUSE_GUESSED) is True for span in spans),
+        start_ns=min(span.start_ns for span in spans),
+        end_ns=max(max(span.start_ns, span.end_ns) for span in spans),
+        turns=len(run.turns),
+        task=clip(next((turn.task for _, turn in run.turns if turn.task), None), TASK_CHARACTERS)
+        or next(messages, None),
+        model=next((reply.model for reply in reversed(replies) if reply.model), run.text(conventions.REQUEST_MODEL)),
+        provider=next((reply.provider for reply in reversed(replies) if reply.provider), None),
+        tool_calls=sum(event.kind is EventKind.CALL and event.attempt == 1 for event in events),
+        tokens=sum(event.tokens for event in events),
+        events=events,
+    )
+    if run.turns:
+        agent.span_id = run.turns[0][0].span_id.hex()
+        _note_end(agent, run, replies)
+    return agent
+
+
+def _note_end(agent: Agent, run: Run, replies: Sequence[ModelReading]) -> None:
+    span, turn = max(reversed(run.turns), key=lambda turn: (turn[0].is_open, turn[0].end_ns))
+    # Work that began after the last turn's end belongs to a turn whose span has not come.
+    later = (reading for work, reading in run.work if work.start_ns > span.end_ns)
+    woken = any(isinstance(reading, ModelReading) and reading.run_id and not reading.internal for reading in later)
+    if span.is_open or woken:
+        return
+    agent.outcome, agent.error = turn.outcome, clip(turn.error)
+    last_words = (
+        replies[-1].text if replies and not replies[-1].requests and turn.outcome is Outcome.COMPLETED else None
+    )
+    agent.answer = clip(turn.answer or last_words, TASK_CHARACTERS)
+
+
+def _attach_findings(agents: dict[str, Agent], marks: Iterable[Mark], runs: Runs) -> None:
+    """A finding is never dropped: when none of its agent's spans has come, it stands for the agent."""
+    by_name: dict[str | None, list[str]] = defaultdict(list)
+    for agent in agents.values():
+        by_name[agent.name].append(agent.id)
+    placed: dict[str, list[Mark]] = defaultdict(list)
+    for mark in marks:
+        namesakes = by_name[mark.agent_name]
+        agent_id = mark.place(runs) or mark.agent_span_id.hex() or (namesakes[0] if len(namesakes) == 1 else "")
+        placed[agent_id or mark.finding.span_id].append(mark)
+    for agent_id, own in placed.items():
+        start_ns, end_ns = own[0].finding.start_ns, own[-1].finding.end_ns
+        agent = agents.setdefault(agent_id, Agent(id=agent_id, name=_UNNAMED, start_ns=start_ns, end_ns=end_ns))
+        if agent.name == _UNNAMED:
+            agent.name = own[-1].agent_name or _UNNAMED
+        attach(agent, own)
+
+
+def _connect(agents: Mapping[str, Agent], runs: Runs) -> None:
+    dispatches: dict[str, Dispatches] = {}
+    for run in runs.by_id.values():
+        if run.parent:
+            if run.parent.id not in dispatches:
+                dispatches[run.parent.id] = Dispatches(agents[run.parent.id])
+            hosts = [runs.hosts.above(span).hex() for span, _ in run.turns or run.work[:1]]
+            dispatches[run.parent.id].add(agents[run.id], hosts)
+    for run in runs.by_id.values():
+        agents[run.id].segments = segments_of(agents[run.id].events, _turn_edges(run))
+    for dispatched in dispatches.values():
+        dispatched.hand_over()
+
+
+def _turn_edges(run: Run) -> list[int]:
+    starts = [span.start_ns for span, _ in run.turns[1:]]
+    return sorted(starts + [span.end_ns + 1 for span, _ in run.turns[-1:] if not span.is_open])
+
+
+def _in_tree_order(agents: Iterable[Agent]) -> list[Agent]:
+    children: dict[str | None, list[Agent]] = defaultdict(list)
+    for agent in sorted(agents, key=lambda agent: (agent.start_ns, agent.id), reverse=True):
+        children[agent.parent_id].append(agent)
+    ordered = []
+    stack = children[None]
+    while stack:
+        ordered.append(agent := stack.pop())
+        for child in children[agent.id]:
+            child.depth = agent.depth + 1
+            stack.append(child)
+    return ordered
+
+
+def _describe(session: Session, runs: Sequence[Run]) -> None:
+    session.start_ns = min(agent.start_ns for agent in session.agents)
+    session.end_ns = max(item.end_ns for agent in session.agents for item in (agent, *agent.findings))
+    if not runs:
+        return
+    main = runs[0]
+    # A conversation is often given its title some turns in.
+    titles = [span.attributes.get(conventions.TITLE) for span, _ in reversed(main.turns)]
+    title = next((title for title in titles if title and isinstance(title, str)), session.agents[0].task)
+    session.title = one_line(title, _TITLE_CHARACTERS) if title else None
+    session.source_id = main.text(conventions.SOURCE_ID)
+    session.conversation_id = main.text(conventions.CONVERSATION_ID)
+    session.untimed = any(span.attributes.get(conventions.UNTIMED) is True for span, _ in (*main.turns, *main.work))

@@ -1,0 +1,133 @@
+"""Pairs the calls that replies asked for with the tool spans that carried them out."""
+
+from __future__ import annotations
+
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_stuck.detect.facts import Outcome, Request
+from otel_stuck.dialects.readings import ModelReading, ToolReading
+from otel_stuck.replay.runs import Work
+from otel_stuck.spans import Span
+
+Attempt = tuple[Span, ToolReading]
+
+# How many of one reply's calls to one tool are told apart by their arguments, when ids do not tell.
+_COMPARED = 32
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One call. It has no attempts while it runs, several if it was retried, and no request if no span shows one."""
+
+    step: int  # how many replies had begun before it
+    request: Request | None = None
+    reply: Span | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+def calls_of(work: Sequence[Work]) -> list[Call]:
+    asked: list[Call] = []
+    made: list[Call] = []
+    step = 0
+    for span, reading in work:
+        if isinstance(reading, ModelReading) and not reading.internal:
+            step += 1
+            asked += [Call(step, request, span) for request in reading.requests or ()]
+        elif isinstance(reading, ToolReading):
+            made.append(Call(step, attempts=[(span, reading)]))
+    unpaired = _pair_by_id(asked, made)
+    # Where no id ever matches, the instrumentation makes up ids of its own for tool spans.
+    unpaired = _pair_by_tool(asked, unpaired, ids_agree=len(unpaired) < len(made))
+    return asked + _join_retries(unpaired)
+
+
+def _pair_by_id(asked: Sequence[Call], made: Sequence[Call]) -> list[Call]:
+    """Providers reuse ids, in later replies and even within one."""
+    requests: dict[str | None, list[Call]] = defaultdict(list)
+    spans: dict[str | None, list[Call]] = defaultdict(list)
+    for call in asked:
+        if call.request and call.request.call_id:
+            requests[call.request.call_id].append(call)
+    for call in made:
+        spans[call.attempts[0][1].call_id].append(call)
+    paired = set()
+    for key, calls in requests.items():
+        for call, target in zip(spans[key], _targets(calls, spans[key]), strict=True):
+            if target:
+                target.attempts += call.attempts
+                paired.add(call)
+    return [call for call in made if call not in paired]
+
+
+def _targets(asked: Sequence[Call], made: Sequence[Call]) -> Sequence[Call | None]:
+    if len(asked) == len(made):
+        return asked  # in order, which holds even where coarse clocks put a call before its reply
+    steps = [call.step for call in asked]
+    targets: list[Call | None] = []
+    at = -1
+    for call in made:
+        last = bisect_right(steps, call.step) - 1
+        if last >= 0:
+            at = min(last, max(at + 1, bisect_right(steps, steps[last] - 1)))
+        targets.append(asked[at] if last >= 0 else None)
+    return targets
+
+
+def _pair_by_tool(asked: Sequence[Call], made: Sequence[Call], ids_agree: bool) -> list[Call]:
+    waiting: dict[tuple[int, str], list[Call]] = defaultdict(list)
+    for call in reversed(asked):
+        if call.request and not call.attempts:
+            waiting[call.step, call.request.tool].append(call)
+    unpaired = []
+    for call in made:
+        reading = call.attempts[0][1]
+        queue = waiting[call.step, reading.tool]
+        if not queue or (ids_agree and reading.call_id and queue[-1].request and queue[-1].request.call_id):
+            unpaired.append(call)
+        else:
+            queue.pop(_best_fit(queue, reading)).attempts += call.attempts
+    return unpaired
+
+
+def _best_fit(queue: Sequence[Call], reading: ToolReading) -> int:
+    """The place in `queue`, whose first call is last, of the first with these arguments, or else of the first."""
+    if len(queue) > 1:
+        arguments = _parsed(reading.arguments)
+        for index in range(-1, -1 - min(len(queue), _COMPARED), -1):
+            if (request := queue[index].request) and _parsed(request.arguments) == arguments:
+                return index
+    return -1
+
+
+def _parsed(arguments: Any) -> Any:
+    try:
+        return json.loads(arguments) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _join_retries(made: Sequence[Call]) -> list[Call]:
+    """Unasked calls with one id and no reply between them are one call, unless the first ended well."""
+    calls = []
+    latest: dict[tuple[int, str | None, str], Call] = {}
+    for call in made:
+        reading = call.attempts[0][1]
+        key = (call.step, reading.call_id, reading.tool)
+        earlier = latest.get(key) if reading.call_id else None
+        if earlier and _may_be_retried(earlier):
+            earlier.attempts += call.attempts
+        else:
+            calls.append(call)
+            latest[key] = call
+    return calls
+
+
+def _may_be_retried(call: Call) -> bool:
+    outcome = call.attempts[-1][1].outcome
+    # With no reply on record at all, a failed call that comes again may as well have been asked for again.
+    return outcome is Outcome.PAUSED or (call.step > 0 and outcome is not Outcome.COMPLETED)

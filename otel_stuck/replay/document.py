@@ -1,0 +1,80 @@
+"""The JSON report. docs/report.md describes each field; fields may be added, but none changes or goes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from otel_stuck.replay.names import iso_time
+from otel_stuck.replay.session import Agent, Finding, Session
+
+SCHEMA_VERSION = 1
+
+
+def render_json(sessions: Iterable[Session]) -> Iterator[str]:
+    """One document, in pieces, with a line for each trace. Nothing comes before the first session has been read."""
+    opening = f'{{"schema_version": {SCHEMA_VERSION}, "traces": ['
+    before = opening
+    for session in sessions:
+        yield before + "\n" + json.dumps(trace_json(session))
+        before = ","
+    yield (opening if before == opening else "\n") + "]}\n"
+
+
+def trace_json(session: Session) -> dict[str, Any]:
+    first = session.first_wrong
+    return {
+        "trace_id": session.trace_id,
+        "source_id": session.source_id,
+        "source": session.source,
+        "title": session.title,
+        "untimed": session.untimed,
+        **_times(session, session),
+        "problems": session.problems,
+        "first_wrong": first and {"agent_id": first.agent_id, "finding_id": first.id, "rule": first.rule},
+        "agents": [_agent(agent, session) for agent in session.agents],
+    }
+
+
+def _agent(agent: Agent, session: Session) -> dict[str, Any]:
+    return {
+        "id": agent.id,
+        "name": agent.name,
+        "parent_id": agent.parent_id,
+        "cause": agent.cause,
+        "cause_guessed": agent.cause_guessed,
+        "span_id": agent.span_id,
+        "status": agent.status,
+        **_times(agent, session),
+        "turns": agent.turns,
+        "model": agent.model,
+        "tokens": agent.tokens,
+        "tool_calls": agent.tool_calls,
+        "task": agent.task,
+        "answer": agent.answer,
+        "error": agent.error,
+        "findings": [_finding(finding, session) for finding in agent.findings],
+    }
+
+
+def _finding(finding: Finding, session: Session) -> dict[str, Any]:
+    return {
+        "id": finding.id,
+        "rule": finding.rule,
+        "severity": finding.severity.value,
+        "count": finding.count,
+        "message": finding.message,
+        "tool": finding.tool,
+        **_times(finding, session),
+        "recovered": finding.recovered,
+        "propagated": finding.propagated,
+        "inferred": finding.inferred,
+        "span_ids": list(dict.fromkeys(event_id.partition(".")[0] for event_id in finding.event_ids)),
+    }
+
+
+def _times(item: Session | Agent | Finding, session: Session) -> dict[str, str | None]:
+    if session.untimed:
+        return {"start": None, "end": None}
+    return {"start": iso_time(item.start_ns), "end": iso_time(item.end_ns)}

@@ -1,0 +1,115 @@
+"""Turns a run's spans into its events, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from otel_stuck import conventions
+from otel_stuck.content import as_text
+from otel_stuck.detect.describe import Arguments, describe_result
+from otel_stuck.detect.facts import Outcome
+from otel_stuck.dialects.readings import MessageReading, ModelReading, Said, ToolReading
+from otel_stuck.replay.calls import Call, calls_of
+from otel_stuck.replay.runs import Work
+from otel_stuck.replay.session import Event, EventKind
+from otel_stuck.settings import Settings
+from otel_stuck.spans import Span
+
+# Other people's spans can hold megabytes. These are above what our own previews keep.
+EVENT_CHARACTERS = 4_000
+TASK_CHARACTERS = 40_000
+
+
+def events_of(work: Sequence[Work], settings: Settings) -> list[Event]:
+    by_span: dict[bytes, list[Event]] = {span.span_id: [] for span, _ in work}
+    for span, reading in work:
+        if isinstance(reading, MessageReading):
+            by_span[span.span_id] += _messages(span, reading.said or [Said(None)], alone=True)
+        elif isinstance(reading, ModelReading):
+            by_span[span.span_id] += _messages(span, () if reading.internal else reading.said, alone=False)
+            by_span[span.span_id].append(_reply(span, reading))
+    for call in calls_of(work):
+        for number, (span, reading) in enumerate(call.attempts, 1):
+            by_span[span.span_id].append(event := _attempt(span, reading, call, number))
+            # Other people's spans may call a failure or a refusal a success. Show it as the rules saw it.
+            if conventions.OUTCOME not in span.attributes:
+                event.outcome = describe_result(
+                    reading.result, reading.error, event.outcome, Arguments(), settings
+                ).outcome
+        if call.reply and not call.attempts:
+            events = by_span[call.reply.span_id]
+            events.append(_unanswered(call, call.reply, len(events)))
+    return sorted((event for events in by_span.values() for event in events), key=lambda event: event.start_ns)
+
+
+def clip(value: Any, limit: int = EVENT_CHARACTERS) -> str | None:
+    """As text, keeping both ends, since a failure is usually told last."""
+    if value is None:
+        return None
+    text = value if isinstance(value, str) else as_text(value)
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]} [… {len(text) - 2 * half:,} characters left out …] {text[-half:]}"
+
+
+def _messages(span: Span, messages: Sequence[Said], alone: bool) -> Iterator[Event]:
+    for index, said in enumerate(messages):
+        yield Event(
+            id=span.span_id.hex() + ("" if alone and not index else f".m{index}"),
+            span_id=span.span_id.hex(),
+            kind=EventKind.MESSAGE,
+            name=said.speaker.value if said.speaker else "user",
+            start_ns=span.start_ns,
+            end_ns=span.start_ns,
+            text=clip(said.text),
+        )
+
+
+def _event(span: Span, kind: EventKind, name: str, reading: ModelReading | ToolReading) -> Event:
+    span_id = span.span_id.hex()
+    return Event(
+        id=span_id,
+        span_id=span_id,
+        kind=kind,
+        name=name,
+        start_ns=span.start_ns,
+        end_ns=max(span.start_ns, span.end_ns),
+        outcome=Outcome.UNKNOWN if span.is_open else reading.outcome,
+        error=clip(reading.error),
+    )
+
+
+def _reply(span: Span, reading: ModelReading) -> Event:
+    event = _event(span, EventKind.REPLY, reading.model or "model", reading)
+    event.text, event.reasoning = clip(reading.text), clip(reading.reasoning)
+    event.tokens = reading.input_tokens + reading.output_tokens
+    event.internal = reading.internal
+    return event
+
+
+def _attempt(span: Span, reading: ToolReading, call: Call, number: int) -> Event:
+    event = _event(span, EventKind.CALL, reading.tool or "tool", reading)
+    event.call_id, event.arguments, event.result = reading.call_id, clip(reading.arguments), clip(reading.result)
+    event.attempt = number
+    if call.request:
+        event.call_id = call.request.call_id or event.call_id
+        event.arguments = event.arguments or clip(call.request.arguments)
+    return event
+
+
+def _unanswered(call: Call, reply: Span, index: int) -> Event:
+    assert call.request
+    asked_ns = max(reply.start_ns, reply.end_ns)
+    return Event(
+        id=f"{reply.span_id.hex()}.c{index}",
+        span_id=reply.span_id.hex(),
+        kind=EventKind.CALL,
+        name=call.request.tool or "tool",
+        start_ns=asked_ns,
+        end_ns=asked_ns,
+        outcome=Outcome.UNKNOWN,
+        call_id=call.request.call_id,
+        arguments=clip(call.request.arguments),
+    )

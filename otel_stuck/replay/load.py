@@ -1,0 +1,70 @@
+"""From sources to sessions: read the spans, run the rules on those that are unchecked, and build the model."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from otel_stuck import conventions
+from otel_stuck.errors import InputError
+from otel_stuck.marking.checker import check_all
+from otel_stuck.replay.build import build_session
+from otel_stuck.replay.session import Session
+from otel_stuck.settings import Settings
+from otel_stuck.sources.inputs import read_sessions
+from otel_stuck.sources.jaeger import is_jaeger_url, shown_url
+from otel_stuck.spans import Span
+
+
+def load_sessions(
+    sources: Sequence[str],
+    settings: Settings,
+    *,
+    on_problem: Callable[[str], None],
+    on_unreadable: Callable[[str], None] | None = None,
+    on_progress: Callable[[int], None] | None = None,
+    since_ns: int | None = None,
+    now_ns: int | None = None,
+) -> Iterator[Session]:
+    """One session at a time, for each trace that has an agent.
+
+    `on_problem` hears of a bad line or file. A source that cannot be read at all raises InputError if it is the only
+    one, and otherwise goes to `on_unreadable`, or else to `on_problem`.
+    """
+    now_ns = time.time_ns() if now_ns is None else now_ns
+    for source in dict.fromkeys(sources):
+        shown = shown_url(source) if is_jaeger_url(source) else source
+        try:
+            for spans in read_sessions(
+                source, settings, on_problem=on_problem, on_progress=on_progress, since_ns=since_ns, now_ns=now_ns
+            ):
+                session = session_of(spans, settings, now_ns, shown)
+                if session.agents and (session.untimed or session.end_ns >= (since_ns or 0)):
+                    yield session
+        except InputError as error:
+            if len(sources) == 1:
+                raise
+            (on_unreadable or on_problem)(str(error))
+
+
+def session_of(spans: Sequence[Span], settings: Settings, now_ns: int, source: str = "") -> Session:
+    """`spans` are those of one trace, in any order, checked or not."""
+    checked = check_all(list(_distinct(spans).values()), settings, now_ns)
+    trace_id = spans[0].trace_id if spans else b""
+    session = build_session(trace_id, _distinct(checked), settings, now_ns)
+    session.source = source
+    return session
+
+
+def _distinct(spans: Iterable[Span]) -> dict[bytes, Span]:
+    """Of the copies of a span, the first of those that say most."""
+    best: dict[bytes, Span] = {}
+    for span in spans:
+        held = best.setdefault(span.span_id, span)
+        if held is not span and _completeness(span) > _completeness(held):
+            best[span.span_id] = span
+    return best
+
+
+def _completeness(span: Span) -> tuple[bool, bool]:
+    return not span.is_open, conventions.CHECKED in span.attributes

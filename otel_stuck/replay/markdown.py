@@ -1,0 +1,121 @@
+"""A session, or one of its agents, as Markdown. Text from agents and reviews is escaped or fenced, never markup."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from otel_stuck.replay.reviews import Review
+from otel_stuck.replay.session import Agent, Finding, Segment, Session, Severity
+from otel_stuck.replay.wording import NO_EVIDENCE, ORDER_ONLY, Wording, contents, provenance, remarks
+from otel_stuck.text import counted, one_line, printable
+
+_SIGNS = {Severity.PROBLEM: "🔴 problem", Severity.EXTERNAL: "🟡 external", Severity.NOTE: "⚪ note"}
+_MARKUP = re.compile(
+    r"[\\`*\[\]|~$]|#(?!\d)|^[-+=]"
+    r"|(?<![^\W_])_|_(?![^\W_])"  # inside a word it is plain
+    r"|:(?=//)|(?<=www)\.|@"  # some renderers make links of addresses
+    r"|(?<=\d)[.)](?= |$)",  # a numbered list
+    re.IGNORECASE,
+)
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def render_markdown(session: Session, agent: Agent | None = None, reviews: Sequence[Review] = ()) -> str:
+    words = Wording(session)
+    by_agent = {review.agent_id: review for review in reviews}
+    blocks = [f"# {_inline(words.heading())}", _inline(" · ".join([*words.facts(), f"trace {session.trace_id}"]))]
+    if session.untimed:
+        blocks.append(ORDER_ONLY)
+    if agent is None:
+        blocks += [*_overview(words, by_agent.keys()), *_review(by_agent.get(None), "##")]
+    for each in [agent] if agent else session.agents:
+        blocks += _agent(words, each, by_agent.get(each.id))
+    return "\n\n".join(blocks) + "\n"
+
+
+def _inline(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
+
+
+def _fenced(label: str, text: str | None) -> list[str]:
+    if not text:
+        return []
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [f"{label}:\n{fence}text\n{printable(text).rstrip()}\n{fence}"]
+
+
+def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [heads, ["---"] * len(heads), *([_inline(str(cell)) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _overview(words: Wording, reviewed: Iterable[str | None]) -> Iterator[str]:
+    session, reviewed = words.session, set(reviewed)
+    if first := session.first_wrong:
+        yield f"**{_inline(words.first_wrong() or '')}.** {_inline(first.message)}"
+    else:
+        yield "**No problem found.**"
+    yield "## Agents"
+    yield _table(
+        ["Agent", "Dispatched by", "Status", "Tool calls", "Problems", "Reviewed"],
+        (
+            (words.labels[a.id], _origin(words, a), a.status, a.tool_calls, a.problems, "yes" * (a.id in reviewed))
+            for a in session.agents
+        ),
+    )
+    if findings := session.findings:
+        yield "## Findings"
+        yield _findings(words, findings)
+
+
+def _origin(words: Wording, agent: Agent) -> str:
+    segment = agent.dispatch and agent.dispatch.segment
+    return words.labels.get(agent.parent_id or "", "") + (f", segment {segment}" if segment else "")
+
+
+def _findings(words: Wording, findings: Iterable[Finding]) -> str:
+    return _table(
+        ["Severity", "From", "Agent", "Rule", "What happened"],
+        (
+            (_SIGNS[f.severity], words.onset(f), words.labels[f.agent_id], ", ".join([f.rule, *remarks(f)]), f.message)
+            for f in findings
+        ),
+    )
+
+
+def _agent(words: Wording, agent: Agent, review: Review | None) -> Iterator[str]:
+    yield f"## Agent {_inline(words.labels[agent.id])}"
+    work = ", ".join(filter(None, [f"Id {agent.id}", agent.model, counted(agent.tool_calls, "tool call")]))
+    facts = [work, words.dispatch(agent), words.ending(agent), words.receipt(agent)]
+    yield "\n".join(f"- {_inline(fact)}" for fact in facts if fact)
+    yield from [*_fenced("Task", agent.task), *_fenced("Answer", agent.answer), *_fenced("Error", agent.error)]
+    if agent.findings:
+        yield _findings(words, agent.findings)
+    yield from _review(review, "###")
+    for segment in agent.segments:
+        yield from _segment(words, segment)
+
+
+def _segment(words: Wording, segment: Segment) -> Iterator[str]:
+    sign = f" ({_SIGNS[segment.severity]})" if segment.severity else ""
+    yield f"### Segment {segment.number}: {_inline(segment.summary)}{sign}"
+    for event in segment.events:
+        marks = "".join(f" · {_SIGNS[finding.severity]}: {_inline(finding.rule)}" for finding in event.findings)
+        yield f"**{words.at(event.start_ns, event.id)}** {_inline(words.event(event))}{marks} · `{event.span_id}`"
+        for name, text in contents(event).items():
+            yield from _fenced(name.capitalize(), text)
+
+
+def _review(review: Review | None, level: str) -> Iterator[str]:
+    if review is None:
+        return
+    yield f"{level} AI review" + " (stale)" * review.stale
+    yield _inline(provenance(review))
+    for section in review.sections:
+        yield f"{level}# {_inline(section.title)}"
+        lines = []
+        for claim in section.claims:
+            cited = "; ".join(f"{citation.label}, span {citation.span_id}" for citation in claim.citations)
+            lines.append(f"- {_inline(claim.text)} ({_inline(cited or NO_EVIDENCE)})")
+        yield "\n".join(lines)

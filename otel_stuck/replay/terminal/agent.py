@@ -1,0 +1,51 @@
+"""One agent, event by event, and an AI review."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from otel_stuck.replay.reviews import Review
+from otel_stuck.replay.session import Agent, Event, Session
+from otel_stuck.replay.terminal.lanes import lanes
+from otel_stuck.replay.terminal.style import COLOURS, SIGNS, plain, show, show_findings
+from otel_stuck.replay.terminal.timeline import show_heading
+from otel_stuck.replay.wording import NO_EVIDENCE, Wording, contents, provenance
+from otel_stuck.text import printable
+
+_CONTENT_CHARACTERS = 300
+
+
+def print_agent(session: Session, agent: Agent, console: Console) -> None:
+    words = Wording(session)
+    show_heading(console, words)
+    show(console, *lanes(words, [agent], console.width), "")
+    show(console, *(plain(fact) for fact in (words.dispatch(agent), words.ending(agent), words.receipt(agent)) if fact))
+    for title, text in (("Task", agent.task), ("Answer", agent.answer), ("Error", agent.error)):
+        if text:
+            show(console, "", Text(title, "bold underline"))
+            show(console, Text(printable(text).strip()), indent=2)
+    if agent.findings:
+        show(console, "", Text("Findings", "bold underline"))
+        show_findings(console, words, agent.findings)
+    for segment in agent.segments:
+        show(console, "", Text.assemble((f"Segment {segment.number}", "bold underline"), "  ", segment.summary))
+        for event in segment.events:
+            _show_event(console, words, event)
+
+
+def _show_event(console: Console, words: Wording, event: Event) -> None:
+    marks = [plain(f"{SIGNS[f.severity]} {f.rule}", COLOURS[f.severity]) for f in event.findings]
+    show(console, Text("  ").join([Text(words.at(event.start_ns, event.id), "dim"), plain(words.event(event)), *marks]))
+    for name, text in contents(event).items():
+        show(console, Text.assemble((f"{name}: ", "dim"), plain(text, limit=_CONTENT_CHARACTERS)), indent=4)
+
+
+def print_review(review: Review, console: Console) -> None:
+    show(console, plain(provenance(review), "dim"))
+    for section in review.sections:
+        show(console, "", plain(section.title, "bold underline"))
+        for claim in section.claims:
+            cited = "; ".join(f"{citation.label} [{citation.span_id}]" for citation in claim.citations)
+            show(console, plain(claim.text), indent=2)
+            show(console, plain(cited or NO_EVIDENCE, "dim"), indent=4)

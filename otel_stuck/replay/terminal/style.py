@@ -1,0 +1,55 @@
+"""The signs, colours and small layouts that the terminal's pages share."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import IO
+
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from otel_stuck.replay.session import Finding, Severity
+from otel_stuck.replay.wording import Wording, remarks
+from otel_stuck.text import one_line
+
+COLOURS = {Severity.PROBLEM: "bold red", Severity.EXTERNAL: "yellow", Severity.NOTE: "cyan"}
+SIGNS = {Severity.PROBLEM: "X", Severity.EXTERNAL: "!", Severity.NOTE: "~"}
+
+_PIPE_COLUMNS = 120
+_ASCII = str.maketrans({"━": "=", "·": ".", "░": "/", "├": "|", "└": "`", "│": "|", "▶": ">", "×": "x", "…": "~"})
+
+
+def make_console(file: IO[str] | None = None) -> Console:
+    file = file or sys.stdout
+    width = None if file.isatty() or os.environ.get("COLUMNS") else _PIPE_COLUMNS
+    return Console(file=file, width=width, markup=False, emoji=False, highlight=False)
+
+
+def show(console: Console, *items: RenderableType, indent: int = 0) -> None:
+    """Print without the spaces that fill each line, and with plain signs where the encoding has no others."""
+    for item in items:
+        for segments in console.render_lines(Padding.indent(item, indent), pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            if console.options.ascii_only:
+                line.plain = line.plain.translate(_ASCII)
+            line.rstrip()
+            console.print(line, soft_wrap=True)
+
+
+def plain(text: str, style: str = "", limit: int | None = None) -> Text:
+    return Text(one_line(text, limit), style)
+
+
+def badge(severity: Severity) -> Text:
+    return Text(f"{SIGNS[severity]} {severity.value}", COLOURS[severity])
+
+
+def show_findings(console: Console, words: Wording, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        about = plain(f"{words.labels[finding.agent_id]}: {finding.rule}", "bold")
+        when = Text(", ".join([f"from {words.onset(finding)}", *remarks(finding)]), "dim")
+        show(console, Text("  ").join([badge(finding.severity), about, when]))
+        show(console, plain(finding.message), indent=2)

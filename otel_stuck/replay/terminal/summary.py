@@ -1,0 +1,134 @@
+"""Many sessions on one page: counts by rule and tool, the worst runs, and the newest. Its memory is bounded."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from otel_stuck.replay.names import agent_labels, local_time
+from otel_stuck.replay.session import Session, Severity
+from otel_stuck.replay.terminal.style import COLOURS, badge, plain, show
+from otel_stuck.text import counted, one_line
+
+WORST = 20
+NEWEST = 100
+_TOOLS_SHOWN = 4
+_TOOLS_COUNTED = 1000  # for each rule; a model can make up tool names without end
+_ID_DIGITS = 8
+_WIDE = 80
+
+
+class _Row(NamedTuple):
+    problems: int
+    repeats: int
+    end_ns: int
+    short_id: str
+    title: str
+    agents: int
+    first_wrong: str
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.runs = 0
+        self._troubled = 0
+        self._timed = 0
+        self._findings: Counter[tuple[Severity, str]] = Counter()
+        self._runs_with: Counter[tuple[Severity, str]] = Counter()
+        self._tools: dict[tuple[Severity, str], Counter[str]] = {}
+        self._worst: list[_Row] = []
+        self._newest: list[_Row] = []
+
+    def add(self, session: Session) -> None:
+        self.runs += 1
+        findings = session.findings
+        self._runs_with.update({(finding.severity, finding.rule) for finding in findings})
+        for finding in findings:
+            self._findings[finding.severity, finding.rule] += 1
+            tools = self._tools.setdefault((finding.severity, finding.rule), Counter())
+            if finding.tool and (finding.tool in tools or len(tools) < _TOOLS_COUNTED):
+                tools[finding.tool] += 1
+        row = _row(session)
+        if row.problems:
+            self._troubled += 1
+            self._worst = sorted([*self._worst, row], key=lambda row: (-row.problems, -row.repeats))[:WORST]
+        if not session.untimed:
+            self._timed += 1
+            self._newest = sorted([*self._newest, row], key=lambda row: -row.end_ns)[:NEWEST]
+
+    def print(self, console: Console) -> None:
+        troubled = (f"{self._troubled:,} with problems", COLOURS[Severity.PROBLEM] if self._troubled else "green")
+        show(console, Text.assemble((counted(self.runs, "run"), "bold"), ", ", troubled))
+        if self._newest:
+            self._print_newest(console)
+        if self._findings:
+            rules = sorted(self._findings, key=lambda key: (list(Severity).index(key[0]), -self._findings[key], key))
+            heads = ["Severity", "Rule", ">Findings", ">Runs", "*Tools"]
+            _show_table(console, "By rule and tool", heads, map(self._rule_cells, rules))
+        if self._worst:
+            rows = ([r.short_id, plain(r.title), _problems(r), plain(r.first_wrong)] for r in self._worst)
+            title = "Worst first" + _share(len(self._worst), self._troubled)
+            _show_table(console, title, ["Trace", "*Run", ">Problems", "*First to go wrong"], rows)
+        example = next(iter(self._worst or self._newest), None)
+        show(console, "", Text(f"To open one, add --trace {example.short_id if example else 'ID'}", "dim"))
+
+    def _print_newest(self, console: Console) -> None:
+        rows = (
+            [r.short_id, f"{local_time(r.end_ns):%Y-%m-%d %H:%M}", plain(r.title), f"{r.agents:,}", _problems(r)]
+            for r in self._newest
+        )
+        title = "Newest first" + _share(len(self._newest), self._timed)
+        _show_table(console, title, ["Trace", "Last active", "*Title", ">Agents", ">Problems"], rows)
+
+    def _rule_cells(self, key: tuple[Severity, str]) -> list[str | Text]:
+        tools = self._tools[key]
+        named = [f"{one_line(tool, 40)} {count:,}" for tool, count in tools.most_common(_TOOLS_SHOWN)]
+        named += [f"{len(tools) - len(named):,} more"] * (len(tools) > len(named))
+        return [badge(key[0]), plain(key[1]), f"{self._findings[key]:,}", f"{self._runs_with[key]:,}", ", ".join(named)]
+
+
+def _row(session: Session) -> _Row:
+    first = session.first_wrong
+    # A transcript is known by its id, a conversation by its title.
+    names = (session.source_id, session.title) if session.untimed else (session.title, session.source_id)
+    culprit = first and f"{agent_labels(session)[first.agent_id]}: {first.rule}"
+    return _Row(
+        session.problems,
+        sum(finding.count for finding in session.findings if finding.severity is Severity.PROBLEM),
+        session.end_ns,
+        session.trace_id[:_ID_DIGITS],
+        one_line(names[0] or names[1] or session.agents[0].name, 80),
+        len(session.agents),
+        f"{culprit} ({first.tool})" if first and first.tool else culprit or "",
+    )
+
+
+def _problems(row: _Row) -> Text:
+    return Text(f"{row.problems:,}", COLOURS[Severity.PROBLEM] if row.problems else "dim")
+
+
+def _share(shown: int, total: int) -> str:
+    return f" ({shown} of {total:,})" if shown < total else ""
+
+
+def _show_table(console: Console, title: str, heads: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A head that begins with > is of numbers, and one with * of text that may wrap."""
+    show(console, "", Text(title, "bold underline"))
+    names = [head.lstrip(">*") for head in heads]
+    if console.width < _WIDE:
+        for row in rows:
+            cells = zip(heads, names, row, strict=True)
+            labelled = [Text.assemble(f"{name.lower()} " * head.startswith(">"), c) for head, name, c in cells if c]
+            show(console, Text(" · ").join(labelled))
+        return
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for head, name in zip(heads, names, strict=True):
+        table.add_column(name, justify="right" if head[0] == ">" else "left", no_wrap=head[0] != "*", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    show(console, table)

@@ -1,0 +1,40 @@
+"""One session: who went wrong first, a lane for each agent, the findings, and what each subagent handed back."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.text import Text
+
+from otel_stuck.replay.session import Session, Severity
+from otel_stuck.replay.terminal.lanes import lanes
+from otel_stuck.replay.terminal.style import COLOURS, SIGNS, make_console, plain, show, show_findings
+from otel_stuck.replay.wording import ORDER_ONLY, Wording
+
+_ANSWER_CHARACTERS = 200
+
+
+def print_timeline(session: Session, console: Console | None = None) -> None:
+    console = console or make_console()
+    words = Wording(session)
+    show_heading(console, words)
+    if first := words.first_wrong():
+        show(console, plain(f"{SIGNS[Severity.PROBLEM]} {first}", COLOURS[Severity.PROBLEM]), "")
+    else:
+        show(console, Text("No problem found" + " so far" * session.running, "bold green"), "")
+    show(console, *lanes(words, session.agents, console.width))
+    if findings := session.findings:
+        show(console, "", Text("Findings", "bold underline"))
+        show_findings(console, words, findings)
+    if subagents := [agent for agent in session.agents if agent.parent_id]:
+        show(console, "", Text("Handed back", "bold underline"))
+        for agent in subagents:
+            handed = agent.answer or agent.error or ("not recorded" if agent.returned else f"nothing ({agent.status})")
+            show(console, Text.assemble((words.labels[agent.id], "bold"), "  ", plain(f"--agent {agent.id}", "dim")))
+            show(console, plain(handed, limit=_ANSWER_CHARACTERS), indent=2)
+
+
+def show_heading(console: Console, words: Wording) -> None:
+    session = words.session
+    ids = f"trace {session.trace_id}" + (f" · {session.source_id}" if session.source_id else "")
+    show(console, plain(words.heading(), "bold"), Text(" · ".join(words.facts())), plain(ids, "dim"))
+    show(console, *([ORDER_ONLY] if session.untimed else []), "")

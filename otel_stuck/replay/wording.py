@@ -1,0 +1,110 @@
+"""The phrases that the terminal, the Markdown and the review's record have in common. None of them is escaped."""
+
+from __future__ import annotations
+
+from otel_stuck.detect.facts import Outcome
+from otel_stuck.replay.names import agent_labels, local_time
+from otel_stuck.replay.reviews import Review
+from otel_stuck.replay.session import Agent, Event, EventKind, Finding, Session
+from otel_stuck.text import counted, duration
+
+ORDER_ONLY = "This input has no times, so the timeline shows order only."
+NO_EVIDENCE = "no evidence cited"
+
+
+class Wording:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.agents = session.by_id()
+        self.labels = agent_labels(session)
+        self._steps = {e.id: n for a in session.agents for n, e in enumerate(a.events, 1)} if session.untimed else {}
+
+    def heading(self) -> str:
+        return self.session.title or self.session.source_id or self.labels[self.session.agents[0].id]
+
+    def facts(self) -> list[str]:
+        session = self.session
+        began = f"{local_time(session.start_ns):%Y-%m-%d %H:%M:%S %Z}"
+        tokens = sum(agent.tokens for agent in session.agents)
+        return [
+            *([] if session.untimed else [began, duration(session.end_ns - session.start_ns)]),
+            *(["still running"] if session.running else []),
+            counted(len(session.agents), "agent"),
+            counted(sum(agent.tool_calls for agent in session.agents), "tool call"),
+            *([counted(tokens, "token")] if tokens else []),
+            counted(session.problems, "problem"),
+        ]
+
+    def at(self, time_ns: int, event_id: str | None = None) -> str:
+        """How long into the session; without times, which of its agent's events."""
+        if not self.session.untimed:
+            return "+" + duration(time_ns - self.session.start_ns)
+        return f"step {self._steps[event_id]}" if event_id in self._steps else "the end"
+
+    def onset(self, finding: Finding) -> str:
+        return self.at(finding.start_ns, finding.event_ids[0] if finding.event_ids else None)
+
+    def first_wrong(self) -> str | None:
+        first = self.session.first_wrong
+        return first and f"{self.labels[first.agent_id]} went wrong first: {first.rule}, from {self.onset(first)}"
+
+    def dispatch(self, agent: Agent) -> str | None:
+        if agent.parent_id is None or agent.dispatch is None:
+            return None
+        place = f" in its segment {agent.dispatch.segment}" if agent.dispatch.segment else ""
+        call = f", call {agent.cause}" + " (a guess)" * agent.cause_guessed if agent.cause else ""
+        when = self.at(agent.dispatch.time_ns, agent.dispatch.event_id)
+        return f"Dispatched by {self.labels[agent.parent_id]} at {when}{place}{call}"
+
+    def ending(self, agent: Agent) -> str:
+        if self.session.untimed:
+            return agent.status.capitalize()
+        if agent.outcome is Outcome.UNKNOWN:
+            return f"{agent.status.capitalize()}, last seen at {self.at(agent.end_ns)}"
+        return (
+            f"{agent.status.capitalize()} at {self.at(agent.end_ns)}, after {duration(agent.end_ns - agent.start_ns)}"
+        )
+
+    def receipt(self, agent: Agent) -> str | None:
+        if agent.parent_id is None or agent.returned is None:
+            return None
+        return f"Returned into segment {agent.returned.segment} of {self.labels[agent.parent_id]}"
+
+    def event(self, event: Event) -> str:
+        """Such as "call bash, failed, 1.2 s"."""
+        kind = {EventKind.MESSAGE: "message from", EventKind.REPLY: "reply of", EventKind.CALL: "call"}[event.kind]
+        parts = [f"{'internal request to' if event.internal else kind} {event.name}"]
+        if event.attempt > 1:
+            parts.append(f"attempt {event.attempt}")
+        if event.outcome is not Outcome.COMPLETED:
+            parts.append("no result" if event.outcome is Outcome.UNKNOWN else event.outcome.value)
+        if event.end_ns > event.start_ns and not self.session.untimed:
+            parts.append(duration(event.end_ns - event.start_ns))
+        parts += [f"dispatches {self.labels[agent_id]}" for agent_id in event.dispatched]
+        parts += [f"receives from {self.labels[agent_id]}" for agent_id in event.received]
+        return ", ".join(parts)
+
+
+def remarks(finding: Finding) -> list[str]:
+    flags = {"recovered": finding.recovered, "began in a subagent": finding.propagated, "inferred": finding.inferred}
+    return [remark for remark, holds in flags.items() if holds]
+
+
+def contents(event: Event) -> dict[str, str]:
+    """What was recorded of an event. An error that only repeats the result is given once."""
+    repeated = event.error and event.result and event.error.rstrip("…") in event.result
+    fields = {
+        "reasoning": event.reasoning,
+        "text": event.text,
+        "arguments": event.arguments,
+        "result": None if repeated else event.result,
+        "error": event.result if repeated else event.error,
+    }
+    return {name: text for name, text in fields.items() if text}
+
+
+def provenance(review: Review) -> str:
+    note = f"Written by {review.model} ({review.provider}) on {local_time(review.created_ns):%Y-%m-%d %H:%M}."
+    if review.dropped_citations:
+        note += f" Dropped {counted(review.dropped_citations, 'invented citation')}."
+    return note + " Stale: the session has moved on since." * review.stale

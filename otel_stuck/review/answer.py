@@ -1,0 +1,59 @@
+"""Reads a model's answer into sections of claims, and checks each citation against what the model was shown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from otel_stuck.replay.reviews import SECTION_TITLES, Citation, Claim, Section
+from otel_stuck.review.errors import ReviewError
+from otel_stuck.text import one_line
+
+MAX_CLAIMS = 300
+MAX_CLAIM_CHARACTERS = 2000
+
+
+def _letters(text: str) -> str:
+    return re.sub("[^a-z]", "", text.lower())
+
+
+_HEADINGS = {_letters(title): key for key, title in SECTION_TITLES.items()}
+_BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,3}[.)])\s+")
+_ID = r"(?<![0-9a-z])[0-9a-f]{12,32}(?![0-9a-z])"
+# Models cite in every kind of bracket, several ids at once, and sometimes with none.
+_CITATION = re.compile(
+    rf"[\[(（【`]{{1,2}}(?:spans?:? ?)?{_ID}(?:[,;，、 ]{{1,3}}{_ID}){{0,50}}[\])）】`]{{1,2}}"
+    r"|(?<![\w/-])[0-9a-f]{16}(?![\w/-])",
+    re.IGNORECASE | re.ASCII,
+)
+_LEFTOVERS = re.compile(r"\0(?:[ ,，、;]{0,3}\0)*")
+
+
+def read_answer(answer: str, citable: Mapping[str, Citation]) -> tuple[tuple[Section, ...], int]:
+    """The sections, and how many citations were invented. An answer with no heading and no true citation is refused."""
+    answer = answer.rpartition("</think>")[2]  # local reasoning models think aloud first
+    claims: dict[str, dict[Claim, None]] = {key: {} for key in SECTION_TITLES}
+    section, dropped = None, 0
+    for line in [line for line in answer.splitlines() if line.strip() and not line.startswith("```")][:MAX_CLAIMS]:
+        head, *rest = re.split("[:：]", line, maxsplit=1)
+        if key := _HEADINGS.get(_letters(head)):
+            if section is None:  # what came before the first heading was a preamble, unless it had evidence
+                claims["happened"] = {claim: None for claim in claims["happened"] if claim.citations}
+            section, line = key, "".join(rest).lstrip("* ")
+        claim, invented = _claim(line, citable)
+        dropped += invented
+        if any(character.isalnum() for character in claim.text):
+            claims[section or "happened"][claim] = None
+    sections = tuple(Section(key, tuple(found)) for key, found in claims.items() if found)
+    if not sections or not (section or any(claim.citations for claim in claims["happened"])):
+        began = f"it begins {one_line(answer, 80)!r}" if answer.strip() else "it is empty"
+        raise ReviewError(f"the model's answer is malformed, with no claims under the headings asked for: {began}")
+    return sections, dropped
+
+
+def _claim(line: str, citable: Mapping[str, Citation]) -> tuple[Claim, int]:
+    line = one_line(_BULLET.sub("", line), MAX_CLAIM_CHARACTERS)
+    ids = dict.fromkeys(i for found in _CITATION.findall(line) for i in re.findall(_ID, found.lower()))
+    citations = tuple(citable[span_id] for span_id in ids if span_id in citable)
+    text = re.sub(" ?\0", "", _LEFTOVERS.sub("\0", _CITATION.sub("\0", line)))
+    return Claim(text.strip(), citations), len(ids) - len(citations)

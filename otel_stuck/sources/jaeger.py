@@ -1,0 +1,154 @@
+"""Reads traces back from Jaeger, by the address of a trace's page or of Jaeger itself."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime, timezone
+from typing import Any
+from urllib.parse import urlsplit, urlunsplit
+
+from otel_stuck.errors import InputError
+from otel_stuck.files.text import size_in_words
+from otel_stuck.otlp.convert import spans_of
+from otel_stuck.otlp.json_codec import request_from_json
+from otel_stuck.sources.jaeger_json import is_jaeger_json, restore_lists, spans_from_jaeger_json
+from otel_stuck.spans import SECOND_NS, Span
+from otel_stuck.text import one_line
+
+__all__ = ["is_jaeger_json", "is_jaeger_url", "jaeger_base", "read_jaeger", "shown_url", "spans_from_jaeger_json"]
+
+MAX_ANSWER_BYTES = 512 * 2**20
+TIMEOUT_SECONDS = 60
+RECENT_NS = 7 * 24 * 3600 * SECOND_NS
+TRACES_PER_SERVICE = 20
+
+_PAGE = re.compile(r"(?:/trace|/api(?:/v3)?/traces)/(?P<id>[^/]*)/?$|(?:/search|/)?$")
+_TRACE_ID = re.compile("[0-9a-fA-F]{1,32}")
+_JAEGERS_OWN = ("jaeger", "jaeger-all-in-one", "jaeger-query")
+
+
+def is_jaeger_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def jaeger_base(url: str) -> str:
+    """Where Jaeger's pages are, without credentials: a trace is at `/trace/ID` below it."""
+    return shown_url(_split(url)[0])
+
+
+def shown_url(url: str) -> str:
+    """The URL without the parts that may hold a secret."""
+    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0], count=1)
+
+
+def read_jaeger(
+    url: str, *, on_problem: Callable[[str], None], since_ns: int | None = None, now_ns: int | None = None
+) -> Iterator[list[Span]]:
+    """The trace that the URL names, or else the latest traces of each service."""
+    base, trace_id = _split(url)
+    if trace_id is None:
+        now_ns = now_ns or time.time_ns()
+        yield from _recent(base, now_ns - RECENT_NS if since_ns is None else since_ns, now_ns)
+    elif not _TRACE_ID.fullmatch(trace_id):
+        raise InputError(f"{shown_url(url)}: a trace id is up to 32 hex digits")
+    elif spans := _trace(base, trace_id.lower().zfill(32), on_problem):
+        yield spans
+    else:
+        raise InputError(f"{shown_url(base)} has no trace {trace_id}; it may have expired, or not have arrived yet")
+
+
+def _split(url: str) -> tuple[str, str | None]:
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError as error:
+        raise InputError(f"{shown_url(url)}: not a URL ({error})") from None
+    page = _PAGE.search(parts.path)
+    assert page  # its last branch matches the empty end
+    return urlunsplit((parts.scheme, parts.netloc, parts.path[: page.start()], "", "")), page["id"] or None
+
+
+def _trace(base: str, trace_id: str, on_problem: Callable[[str], None]) -> list[Span]:
+    # Without raw_traces, Jaeger adjusts the spans, and with memory storage alters what it has stored.
+    if spans := _spans(base, _get(base, f"api/v3/traces/{trace_id}", {"raw_traces": "true"})):
+        return spans
+    # Older versions, and some proxies, have only the API that Jaeger's own pages use.
+    documents = _get(base, f"api/traces/{trace_id}")
+    return [span for each in documents if is_jaeger_json(each) for span in spans_from_jaeger_json(each, on_problem)]
+
+
+def _recent(base: str, since_ns: int, now_ns: int) -> Iterator[list[Span]]:
+    listed = _get(base, "api/v3/services")
+    if not listed or not isinstance(services := listed[0].get("services") or [], list):
+        raise InputError(f"{shown_url(base)} does not answer as Jaeger does; give the address of its pages")
+    window = {
+        "query.start_time_min": _rfc3339(since_ns),
+        "query.start_time_max": _rfc3339(now_ns + 3600 * SECOND_NS),  # the agents' clocks may be ahead
+        "query.num_traces": str(TRACES_PER_SERVICE),
+        "query.raw_traces": "true",
+    }
+    seen: set[bytes] = set()
+    for service in services:
+        if service not in _JAEGERS_OWN:
+            traces: dict[bytes, list[Span]] = {}
+            for span in _spans(base, _get(base, "api/v3/traces", {"query.service_name": str(service), **window})):
+                if span.trace_id not in seen:
+                    traces.setdefault(span.trace_id, []).append(span)
+            seen.update(traces)
+            yield from traces.values()
+
+
+def _rfc3339(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(max(time_ns // SECOND_NS, 1), timezone.utc):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _spans(base: str, documents: Iterable[Mapping[str, Any]]) -> list[Span]:
+    try:
+        requests = [request_from_json(document.get("result", {})) for document in documents]
+    except InputError as error:
+        raise InputError(f"{shown_url(base)} answered with something that is not a trace: {error}") from None
+    return [restore_lists(span) for request in requests for span in spans_of(request)]
+
+
+def _get(base: str, path: str, query: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
+    """The JSON objects of the answer, which may come in several. None of them, when there is no such thing."""
+    status, body = _download(f"{base}/{path}", query, shown_url(base))
+    if status == 404:
+        return []
+    if status != 200:
+        advice = "; put user:password@ before the host, or use ~/.netrc" if status in (401, 403) else ""
+        raise InputError(f"{shown_url(base)} answered {status}: {one_line(body, 150) or 'no reason given'}{advice}")
+    documents, at, decoder = [], 0, json.JSONDecoder()
+    try:
+        while more := re.compile(r"\S").search(body, at):
+            document, at = decoder.raw_decode(body, more.start())
+            documents.append({**document})
+    except (ValueError, TypeError, RecursionError):
+        raise InputError(f"{shown_url(base)} did not answer with Jaeger's JSON; is it a login page?") from None
+    return documents
+
+
+def _download(url: str, query: Mapping[str, str] | None, shown: str) -> tuple[int, str]:
+    import requests  # slow to import, and most sources are files
+
+    body = bytearray()
+    try:
+        with requests.get(url, params=query, timeout=TIMEOUT_SECONDS, stream=True) as answer:
+            for chunk in answer.iter_content(2**20):
+                body += chunk
+                if len(body) > MAX_ANSWER_BYTES:
+                    raise InputError(f"{shown} answered with more than the limit of {size_in_words(MAX_ANSWER_BYTES)}")
+            return answer.status_code, body.decode("utf-8-sig", "replace")
+    except requests.Timeout:
+        raise InputError(f"{shown} did not answer within {TIMEOUT_SECONDS} s") from None
+    except (requests.RequestException, ValueError) as error:
+        raise InputError(f"cannot reach Jaeger at {shown}: {_cause(error)}") from None
+
+
+def _cause(error: BaseException) -> str:
+    """The system's own words. Those of the layers above it repeat the URL, with any password."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or type(error).__name__
