@@ -13,6 +13,7 @@ from otel_stuck.replay.markdown import render_markdown
 from otel_stuck.replay.names import agent_labels, file_name
 from otel_stuck.replay.reviews import Review
 from otel_stuck.replay.session import Agent, Event, Finding, Handover, Segment, Session, worst
+from otel_stuck.replay.wording import contents
 from otel_stuck.settings import Settings
 from otel_stuck.sources.jaeger import is_jaeger_url, jaeger_base
 from otel_stuck.text import one_line, printable
@@ -40,7 +41,7 @@ def summary(session: Session) -> Payload:
         status="running" if session.running else main.status,
         problems=session.problems,
         severity=worst(session.findings),
-        first=first and _filled(id=first.id, agent=agent_labels(session).get(first.agent_id), message=first.message),
+        first=first and _filled(id=first.id, rule=first.rule, message=first.message),
         agents=len(session.agents),
         calls=sum(agent.tool_calls for agent in session.agents),
         **_times(session),
@@ -152,11 +153,6 @@ def _event(event: Event, number: int) -> Payload:
         kind=event.kind,
         name=event.name,
         outcome=event.outcome,
-        text=event.text,
-        reasoning=event.reasoning,
-        arguments=event.arguments,
-        result=event.result,
-        error=event.error,
         call_id=event.call_id,
         tokens=event.tokens or None,
         attempt=event.attempt,
@@ -164,6 +160,7 @@ def _event(event: Event, number: int) -> Payload:
         findings=[printable(finding.id) for finding in event.findings] or None,
         dispatched=list(map(printable, event.dispatched)) or None,
         received=list(map(printable, event.received)) or None,
+        **contents(event),
         **_times(event),
     )
 

@@ -18,11 +18,11 @@ export function agentPage({ session, agent, detail, reviews }) {
     agent.tokens > 0 && counted(agent.tokens, "token"),
     agent.model,
   ];
+  const findings = agent.findings.map((finding) => findingRow(session, finding, { named: false }));
   const shown = { range: selectedRange(), openUpTo: OPEN_UP_TO_EVENTS };
   return [
     heading(session, agent, facts),
-    agent.findings.length > 0 &&
-      h("section.card.verdict", { "aria-label": "Findings" }, h("ul", {}, agent.findings.map((one) => findingRow(session, one)))),
+    findings.length > 0 && h("section.card.verdict", { "aria-label": "Findings" }, h("ul", {}, findings)),
     h("div.pair", {}, taskCard(session, agent, detail), resultCard(session, agent, detail)),
     reviewCard(session, reviews, agent.id),
     rangeCard(session, agent, detail.events),

@@ -8,6 +8,8 @@ import { clock, dotted, duration } from "./words.js";
 
 const percent = (share) => `${(share * 100).toFixed(3)}%`;
 
+const isExploration = (finding) => finding.rule === "exploration";
+
 export function across(scale, { start, end = start }) {
   return `left:${percent(scale.place(start))};width:${percent(scale.place(end) - scale.place(start))}`;
 }
@@ -32,12 +34,12 @@ export function grid(session, scale) {
   ];
 }
 
-export function findingMarks(session, scale, agent) {
-  return agent.findings.map((finding) => {
+export function findingMarks(session, scale, findings) {
+  return findings.map((finding) => {
     const title = `${finding.severity}: ${finding.rule}: ${finding.message}`;
     const href = findingAddress(session, finding);
     const props = { key: finding.id, class: finding.severity, style: across(scale, finding), href, title };
-    return h("a.mark", { ...props, "aria-label": title, draggable: "false" }, sign(finding.severity));
+    return h(isExploration(finding) ? "a.mark.exploring" : "a.mark", { ...props, "aria-label": title }, sign(finding.severity));
   });
 }
 
@@ -57,7 +59,7 @@ function lane(session, scale, agent) {
     h("div.track", {},
       h("i.life", { class: agent.status === "running" && "running", style: across(scale, agent) }),
       agent.segments.map((segment) => segmentBar(session, scale, agent, segment)),
-      findingMarks(session, scale, agent)));
+      findingMarks(session, scale, agent.findings.filter((finding) => !isExploration(finding)))));
 }
 
 function segmentBar(session, scale, agent, segment) {

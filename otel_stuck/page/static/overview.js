@@ -34,7 +34,7 @@ function verdict(session) {
   const more = { onclick: () => setOpen(`${session.id} findings`, !all), "aria-expanded": String(all) };
   return h("section.card.verdict", { "aria-label": "Findings" },
     first ? firstWrong(session, first) : allClear(session),
-    h("ul", {}, (all ? others : others.slice(0, FINDINGS_SHOWN)).map((finding) => findingRow(session, finding))),
+    h("ul", {}, (all ? others : others.slice(0, FINDINGS_SHOWN)).map((finding) => findingRow(session, finding, { named: true }))),
     others.length > FINDINGS_SHOWN && h("button.more", more, all ? "Show fewer" : `Show ${others.length - FINDINGS_SHOWN} more`));
 }
 
@@ -77,11 +77,17 @@ function origin(session, { parent, dispatch }) {
   return [`Dispatched by ${label} in `, h("a", { href }, `segment ${dispatch.segment}`), when(session, "at", dispatch.time)];
 }
 
+function trouble({ problems, findings }) {
+  if (problems) return badge("problem", counted(problems, "problem"));
+  const external = findings.filter((finding) => finding.severity === "external").length;
+  return external ? badge("external", `${external} external`) : h("span.quiet", {}, "no problems");
+}
+
 function participant(session, agent, review) {
   return h("li.participant", { key: agent.id },
     h("span.who", {}, agentLink(session, agent)),
     h("span.gist.quiet", {}, agent.brief),
-    h("span", {}, agent.problems ? badge("problem", counted(agent.problems, "problem")) : h("span.quiet", {}, "no problems")),
+    h("span", {}, trouble(agent)),
     h("span", {}, statusChip(agent.status)),
     h("span.quiet.figures", {}, dotted(counted(agent.calls, "call"), !session.untimed && duration(agent))),
     h("span.quiet", {}, review ? (review.stale ? "review is stale" : "reviewed") : "not reviewed"));

@@ -54,17 +54,16 @@ export function findingFacts(session, finding) {
   return dotted(
     when(session, "since", finding.start).trim(),
     !session.untimed && finding.end - finding.start >= 1000 && `for ${duration(finding)}`,
-    finding.count > 1 && `count ${finding.count}`,
     finding.recovered && "recovered",
     finding.propagated && "began in a subagent",
     finding.inferred && "inferred",
   );
 }
 
-export function findingRow(session, finding) {
+export function findingRow(session, finding, { named }) {
   return h("li.finding", { key: finding.id },
     badge(finding.severity),
-    h("span.who", {}, agentLink(session, agentOf(session, finding.agent))),
+    named && h("span.who", {}, agentLink(session, agentOf(session, finding.agent))),
     h("a.what", { href: findingAddress(session, finding) }, h("code", {}, finding.rule), " ", finding.message),
     h("span.quiet", {}, findingFacts(session, finding)));
 }

@@ -41,7 +41,7 @@ export function rangeCard(session, agent, events) {
       h("div.overlay.brush", { onpointerdown: (down) => drag(down, scale, range) },
         range && h("i.selection", { style: across(scale, range) }),
         ["start", "end"].map((edge) => handle(session, scale, shown, edge, events))),
-      agent.findings.length > 0 && row("Findings", findingMarks(session, scale, agent))));
+      agent.findings.length > 0 && row("Findings", findingMarks(session, scale, agent.findings))));
 }
 
 function rangeSummary(session, range, events) {

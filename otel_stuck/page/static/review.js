@@ -18,12 +18,13 @@ export function reviewCard(session, reviews, agent = "") {
   const offered = offer?.session === session.id && offer.agent === agent ? offer : null;
   const error = offered ? offered.error : request?.error;
   const waiting = request && !request.error;
-  return card("review", "AI review", live && reviewButton(session, agent, review, waiting),
+  const hint = !review && h("span.quiet", {}, "None yet. No model is called until you confirm.");
+  return card("review", "AI review", [hint, live && reviewButton(session, agent, review, waiting)],
     h("div", { role: "status" },
       offered?.plan && confirmation(offered),
       waiting && h("p.notice", {}, `Waiting for ${request.model}…`),
       error && h("p.notice.failed", {}, badge("external", "No review"), " ", error)),
-    review ? reviewText(session, review) : h("p.empty", {}, "None yet. No model is called until you confirm."));
+    review && reviewText(session, review));
 }
 
 function reviewButton(session, agent, review, waiting) {

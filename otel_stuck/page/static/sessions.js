@@ -24,7 +24,7 @@ function sessionRow(session) {
       problems ? badge("problem", counted(problems, "problem")) : badge(severity === "external" ? severity : "clear"),
       h("span.gist", {},
         h("strong", {}, session.title),
-        first && h("span", {}, `${first.agent} went wrong first: ${first.message}`),
+        first && h("span", {}, h("code", {}, first.rule), " ", first.message),
         h("span.quiet", {}, dotted(...times, counted(session.agents, "agent"), counted(session.calls, "call"), session.source))),
       statusChip(session.status)));
 }

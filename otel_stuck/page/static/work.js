@@ -24,7 +24,7 @@ export function segmentList(session, agent, events, { range = null, openUpTo = 0
   if (!shown.length) return h("p.empty", {}, range ? "No events in this range." : "No events are recorded.");
   const bySegment = new Map(shown.map((event) => [event.segment, []]));
   for (const event of shown) bySegment.get(event.segment).push(event);
-  const view = { session, agent, target: here(), filtered: !!range, open: shown.length <= openUpTo };
+  const view = { session, agent, events, target: here(), filtered: !!range, open: shown.length <= openUpTo };
   return agent.segments
     .filter((segment) => bySegment.has(segment.number))
     .map((segment) => segmentRow(view, segment, bySegment.get(segment.number)));
@@ -41,18 +41,23 @@ function segmentRow(view, segment, events) {
   const key = rowKey(session.id, agent.id, segment.number, view.filtered);
   const state = { byDefault: view.open, isTarget: !target.event && +target.segment === segment.number };
   const facts = session.untimed ? [] : [clock(session, segment.start), duration(segment)];
+  const handovers = (field, arrow, word) => {
+    const count = events.flatMap((event) => event[field] ?? []).length;
+    return count > 0 && h("span.status", {}, `${arrow} ${count} ${word}`);
+  };
   const summary = [
     h("strong", {}, `Segment ${segment.number}`),
     h("span.gist", {}, segment.summary),
     h("span.chips", {},
       segment.severity && badge(segment.severity, segment.severity === "note" && segment.exploring ? "Exploration" : undefined),
-      !isOpen(key, view.open) && events.map((event) => jumps(session, event))),
+      handovers("dispatched", "↘", "dispatched"),
+      handovers("received", "↖", "returned")),
     h("span.quiet.figures", {}, dotted(counted(events.length, "event"), ...facts)),
   ];
   return row("details.segment", key, state, summary, () => events.map((event) => eventRow(view, event)));
 }
 
-function eventRow({ session, agent, target }, event) {
+function eventRow({ session, agent, events, target }, event) {
   const findings = agent.findings.filter((finding) => event.findings?.includes(finding.id));
   const said = event.arguments ?? event.text ?? event.reasoning ?? "";
   const answered = event.error ?? event.result;
@@ -60,7 +65,7 @@ function eventRow({ session, agent, target }, event) {
     h("span.quiet.figures", {}, session.untimed ? `#${event.number}` : clock(session, event.start)),
     h("span.name", { title: event.name }, event.kind === "reply" ? "model" : event.name),
     h("span.gist", {},
-      h("span", {}, said.slice(0, GLIMPSE_LENGTH)),
+      said || event.kind !== "reply" ? h("span", {}, said.slice(0, GLIMPSE_LENGTH)) : h("span.asks", {}, asked(events, event)),
       answered && h("span.quiet", {}, `→ ${answered.slice(0, GLIMPSE_LENGTH)}`)),
     h("span.chips", {},
       jumps(session, event),
@@ -71,6 +76,13 @@ function eventRow({ session, agent, target }, event) {
   const state = { isTarget: target.event === event.id };
   const content = () => eventTexts(session, agent, event, findings);
   return row(`details.event.${event.kind}`, rowKey(session.id, event.id), state, summary, content);
+}
+
+/** For a reply with no text, the calls that follow it. */
+function asked(events, reply) {
+  const tools = new Set();
+  for (let next = reply.number; events[next]?.kind === "call"; next++) tools.add(events[next].name);
+  return tools.size ? `asks for ${[...tools].join(", ")}` : "";
 }
 
 function outcomeWord(agent, event) {
