@@ -32,10 +32,7 @@ def build_session(trace_id: bytes, spans: Mapping[bytes, Span], settings: Settin
     session = Session(trace_id=trace_id.hex(), agents=ordered, span_count=len(spans))
     if ordered:
         _describe(session, [runs.by_id[agent.id] for agent in ordered if agent.id in runs.by_id])
-        last_life_ns = max(agent.end_ns for agent in ordered)
-        alive = not session.untimed and now_ns - last_life_ns <= settings.stall_seconds * SECOND_NS
-        for agent in ordered:
-            agent.running = alive and agent.outcome is Outcome.UNKNOWN
+        _place_in_time(session, now_ns, int(settings.stall_seconds * SECOND_NS))
     return session
 
 
@@ -49,7 +46,8 @@ def _agent(run: Run, settings: Settings) -> Agent:
         name=run.name or _UNNAMED,
         parent_id=run.parent.id if run.parent else None,
         cause=next((turn.cause for _, turn in run.turns if turn.cause), run.text(conventions.RUN_CAUSE)),
-        cause_guessed=any(span.attributes.get(conventions.CAUSE_GUESSED) is True for span in spans),
+        cause_guessed=bool(run.handoff_id)
+        or any(span.attributes.get(conventions.CAUSE_GUESSED) is True for span in spans),
         start_ns=min(span.start_ns for span in spans),
         end_ns=max(max(span.start_ns, span.end_ns) for span in spans),
         turns=len(run.turns),
@@ -105,7 +103,7 @@ def _connect(agents: Mapping[str, Agent], runs: Runs) -> None:
         if run.parent:
             if run.parent.id not in dispatches:
                 dispatches[run.parent.id] = Dispatches(agents[run.parent.id])
-            hosts = [runs.hosts.above(span).hex() for span, _ in run.turns or run.work[:1]]
+            hosts = [span_id.hex() for span_id in runs.hosts_of(run)]
             dispatches[run.parent.id].add(agents[run.id], hosts)
     for run in runs.by_id.values():
         agents[run.id].segments = segments_of(agents[run.id].events, _turn_edges(run))
@@ -132,9 +130,20 @@ def _in_tree_order(agents: Iterable[Agent]) -> list[Agent]:
     return ordered
 
 
-def _describe(session: Session, runs: Sequence[Run]) -> None:
+def _place_in_time(session: Session, now_ns: int, patience_ns: int) -> None:
+    findings = session.findings
+    # A stall that was found only now, on reading, says nothing of how long the session lived.
+    recorded = [finding for finding in findings if finding.rule != "stalled" or finding.end_ns < now_ns]
     session.start_ns = min(agent.start_ns for agent in session.agents)
-    session.end_ns = max(item.end_ns for agent in session.agents for item in (agent, *agent.findings))
+    session.end_ns = max([agent.end_ns for agent in session.agents] + [finding.end_ns for finding in recorded])
+    for finding in findings:
+        finding.end_ns = max(finding.start_ns, min(finding.end_ns, session.end_ns))
+    alive = not session.untimed and now_ns - session.end_ns <= patience_ns
+    for agent in session.agents:
+        agent.running = alive and agent.outcome is Outcome.UNKNOWN
+
+
+def _describe(session: Session, runs: Sequence[Run]) -> None:
     if not runs:
         return
     main = runs[0]

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from otel_stuck import conventions, dialects
+from otel_stuck.content import as_text
 from otel_stuck.dialects.readings import AgentReading, MessageReading, ModelReading, Reading, ToolReading
 from otel_stuck.replay.ancestry import Ancestry
 from otel_stuck.spans import Span
@@ -14,8 +15,10 @@ from otel_stuck.spans import Span
 Turn = tuple[Span, AgentReading]
 Work = tuple[Span, ModelReading | ToolReading | MessageReading]
 
-# How many earlier runs a step whose wrapper has not come is compared with.
+# How many earlier runs a step whose wrapper has not come is compared with, and how many spans a step has at most.
 _STEP_CANDIDATES = 16
+_STEP_SPANS = 32
+_HANDOFFS = ("transfer_to", "handoff", "hand_off")
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +29,7 @@ class Run:
     turns: list[Turn] = field(default_factory=list)
     work: list[Work] = field(default_factory=list)
     parent: Run | None = None
+    handoff_id: bytes = b""  # the tool span by which its parent seems to have handed it control
 
     @property
     def name(self) -> str | None:
@@ -52,7 +56,11 @@ class Runs:
         self._sort_spans()
         self._drop_wrappers(keep)
         self._join_loose_steps()
+        hosts = {i for i, reading in self._readings.items() if isinstance(reading, AgentReading | ToolReading)}
+        self._hosts = Ancestry(spans, hosts & self.by_span.keys())
         self._find_parents()
+        self._follow_handoffs()
+        _break_cycles(self.by_id.values())
 
     def _sort_spans(self) -> None:
         readings = self._readings
@@ -103,30 +111,49 @@ class Runs:
 
     def _join_loose_steps(self) -> None:
         """While an agent runs, its latest step hangs under a wrapper that has not come, and looks like a new run."""
-        earlier: dict[str | None, list[Run]] = defaultdict(list)
+        earlier: deque[Run] = deque(maxlen=_STEP_CANDIDATES)
         joined: dict[Run, Run] = {}
         for run in [run for run in self.by_id.values() if not run.turns and not run.work[0][1].run_id]:
-            same_name = earlier[run.name]
-            fitting = [other for other in same_name[-_STEP_CANDIDATES:] if _continues(other, run)]
+            fitting = [other for other in earlier if _asked_for(other, run)]
+            fitting = fitting or [other for other in earlier if _continues(other, run)]
             if len(fitting) == 1:
                 fitting[0].work += run.work
                 joined[self.by_id.pop(run.id)] = fitting[0]
             else:
-                same_name.append(run)
-        if joined:
-            self.by_span = {span_id: joined.get(run, run) for span_id, run in self.by_span.items()}
+                earlier.append(run)
+        for run in set(joined.values()):
+            run.work.sort(key=lambda work: work[0].start_ns)
+        self.by_span = {span_id: joined.get(run, run) for span_id, run in self.by_span.items()}
 
     def _find_parents(self) -> None:
-        hosts = {
-            i for i, r in self._readings.items() if isinstance(r, AgentReading | ToolReading) and i in self.by_span
-        }
-        self.hosts = Ancestry(self._spans, hosts)
         for run in self.by_id.values():
             named = self.by_id.get(run.text(conventions.RUN_PARENT) or "")
-            above = [self.by_span.get(self.hosts.above(span)) for span, _ in (*run.turns, *run.work[:1])]
+            above = [self.by_span.get(self._hosts.above(span)) for span, _ in (*run.turns, *run.work[:1])]
             run.parent = next((other for other in (named, *above) if other and other is not run), None)
             run.turns = [turn for turn in run.turns if not turn[1].container] or run.turns
-        _break_cycles(self.by_id.values())
+
+    def _follow_handoffs(self) -> None:
+        """An agent that is handed control is a sibling of the one that hands it over, so only the call ties them."""
+        offer: tuple[Span, ToolReading] | None = None
+        for span_id, reading in self._readings.items():
+            run = self.by_span.get(span_id)
+            if isinstance(reading, ToolReading) and reading.tool.lower().startswith(_HANDOFFS):
+                offer = (self._spans[span_id], reading)
+            elif offer and run and not run.parent and run.turns and run.turns[0][1] is reading:
+                giver = self.by_span.get(offer[0].span_id)
+                if giver is not run and _hands_to(offer[1], reading.agent):
+                    run.parent, run.handoff_id, offer = giver, offer[0].span_id, None
+
+    def hosts_of(self, run: Run) -> list[bytes]:
+        """The id of the tool or agent span above each of its turns."""
+        return [run.handoff_id or self._hosts.above(span) for span, _ in run.turns or run.work[:1]]
+
+
+def _hands_to(call: ToolReading, agent: str | None) -> bool:
+    def letters(text: str) -> str:
+        return "".join(filter(str.isalnum, text[:1000].lower()))
+
+    return bool(agent) and letters(agent or "") in letters(call.tool + as_text(call.arguments))
 
 
 def _fill_in(outer: ModelReading, inner: ModelReading) -> None:
@@ -136,18 +163,28 @@ def _fill_in(outer: ModelReading, inner: ModelReading) -> None:
             setattr(outer, name, getattr(inner, name))
 
 
+def _asked_for(run: Run, step: Run) -> bool:
+    """Whether `step` is only calls, and begins with one that the latest reply of `run` asked for."""
+    first = step.work[0][1]
+    if not isinstance(first, ToolReading) or not first.call_id or _replies(step.work[:_STEP_SPANS]):
+        return False
+    asked = (request.call_id for reply in _replies(run.work[-_STEP_SPANS:])[-1:] for request in reply.requests or ())
+    return first.call_id in asked
+
+
 def _continues(run: Run, step: Run) -> bool:
     """Whether `step` is one step at most, and began when `run` had finished all that it was doing."""
-    last_span, last = run.work[-1]
-    if last_span.is_open or last_span.end_ns > step.work[0][0].start_ns or len(step.work) > _STEP_CANDIDATES:
+    (last_span, last), (first_span, first) = run.work[-1], step.work[0]
+    if last_span.is_open or last_span.end_ns > first_span.start_ns or len(step.work) > _STEP_SPANS:
         return False
-    replies = [_is_reply(reading) for _, reading in step.work]
+    if first.agent and last.agent and first.agent != last.agent:
+        return False
     # After a reply come its calls. A reply in their place is a subagent's, which one of those calls started.
-    return sum(replies) <= 1 and replies[0] != _is_reply(last)
+    return len(_replies(step.work)) <= 1 and isinstance(first, ModelReading) != isinstance(last, ModelReading)
 
 
-def _is_reply(reading: Reading) -> bool:
-    return isinstance(reading, ModelReading)
+def _replies(work: Sequence[Work]) -> list[ModelReading]:
+    return [reading for _, reading in work if isinstance(reading, ModelReading)]
 
 
 def _break_cycles(runs: Collection[Run]) -> None:

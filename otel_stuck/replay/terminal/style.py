@@ -31,6 +31,8 @@ def make_console(file: IO[str] | None = None) -> Console:
 def show(console: Console, *items: RenderableType, indent: int = 0) -> None:
     """Print without the spaces that fill each line, and with plain signs where the encoding has no others."""
     for item in items:
+        if not item:
+            console.line()
         for segments in console.render_lines(Padding.indent(item, indent), pad=False):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             if console.options.ascii_only:
