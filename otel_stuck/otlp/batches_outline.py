@@ -1,7 +1,8 @@
 """An export request with its items left as bytes, which is enough to count, split and add to them.
 
 Traces, logs and metrics share one outline: resources in field 1, their scopes in field 2, and the scopes' items (spans,
-log records, metrics) in field 2. Protobuf carries every other field along as unknown.
+log records, metrics) in field 2. A `head` is the resource or the scope itself. Protobuf carries every other field along
+as unknown.
 """
 
 from __future__ import annotations
@@ -14,14 +15,14 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 
 def _outline_class() -> Any:
+    def many(name: str, number: int, message: str | None = None) -> Field:
+        kind = Field.TYPE_MESSAGE if message else Field.TYPE_BYTES
+        return Field(name=name, number=number, label=Field.LABEL_REPEATED, type=kind, type_name=message)
+
     file = FileDescriptorProto(name="outline.proto", syntax="proto3")
-    for message, name, number, holds in (
-        ("Request", "resources", 1, {"type": Field.TYPE_MESSAGE, "type_name": ".Resource"}),
-        ("Resource", "scopes", 2, {"type": Field.TYPE_MESSAGE, "type_name": ".Scope"}),
-        ("Scope", "items", 2, {"type": Field.TYPE_BYTES}),
-    ):
-        field: Any = {"name": name, "number": number, "label": Field.LABEL_REPEATED, **holds}
-        file.message_type.add(name=message, field=[field])
+    file.message_type.add(name="Request", field=[many("resources", 1, ".Resource")])
+    file.message_type.add(name="Resource", field=[many("head", 1), many("scopes", 2, ".Scope")])
+    file.message_type.add(name="Scope", field=[many("head", 1), many("items", 2)])
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("Request"))

@@ -41,7 +41,7 @@ class Client:
             answers.append(answer)
             if (left := deadline - time.monotonic()) <= 0:
                 break
-        return max(answers, key=lambda answer: answer.reached)
+        return max(answers, key=lambda answer: (answer.reached, answer.connected))
 
     def close(self) -> None:
         with self._lock:

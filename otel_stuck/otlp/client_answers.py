@@ -34,6 +34,8 @@ class Answer:
     delay: float | None = None
     # False when no answer came at all.
     reached: bool = True
+    # False when the request never left, so that nothing in it can be the cause.
+    connected: bool = True
 
     @property
     def accepted(self) -> bool:

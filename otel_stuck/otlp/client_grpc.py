@@ -36,7 +36,8 @@ _RESULTS = {
     "UNKNOWN": Result.BROKEN,
 }
 # gRPC gives its own failures to connect the same code as a server's "try later".
-_NOT_REACHED = re.compile("failed to connect|resolving|resolution failed|socket closed|connection reset", re.IGNORECASE)
+_NOT_CONNECTED = re.compile("failed to connect|errors resolving|DNS resolution failed")
+_CUT_OFF = re.compile("socket closed|connection reset", re.IGNORECASE)
 _COMPRESSIONS = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 _OPTIONS = (
     ("grpc.primary_user_agent", f"otel-stuck/{__version__}"),
@@ -60,7 +61,7 @@ class GrpcTransport:
         except grpc.RpcError as error:
             return _failure(error)
         except ValueError as error:  # another thread has closed the channel
-            return Answer(Result.RETRY, str(error), reached=False)
+            return Answer(Result.RETRY, str(error), reached=False, connected=False)
 
     def close(self) -> None:
         self._channel.close()
@@ -82,8 +83,10 @@ def _failure(error: Any) -> Answer:
     result = _RESULTS.get(code, Result.REFUSED)
     if result is Result.TOO_LARGE and delay is not None:
         result = Result.RETRY
-    silent = code in ("DEADLINE_EXCEEDED", "CANCELLED") or (code == "UNAVAILABLE" and _NOT_REACHED.search(details))
-    return Answer(result, one_line(f"{code} {details}", MAX_REASON_CHARS), delay=delay, reached=not silent)
+    connected = not (code == "UNAVAILABLE" and _NOT_CONNECTED.match(details))
+    reached = connected and code not in ("DEADLINE_EXCEEDED", "CANCELLED") and not _CUT_OFF.search(details)
+    reason = one_line(f"{code} {details}", MAX_REASON_CHARS)
+    return Answer(result, reason, delay=delay, reached=reached, connected=connected)
 
 
 def _retry_delay(trailers: dict[str, bytes]) -> float | None:

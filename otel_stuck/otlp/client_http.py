@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import os
+import ssl
 import time
 import zlib
 from contextlib import suppress
@@ -18,6 +19,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from urllib3.exceptions import ConnectTimeoutError  # also the base of its other failures to connect
 
 from otel_stuck import __version__
 from otel_stuck.otlp.client_answers import MAX_ANSWER_BYTES, MAX_REASON_CHARS, Answer, Result, acceptance
@@ -59,7 +61,7 @@ class HttpTransport:
             ) as response:
                 return _answer(response)
         except (OSError, ValueError) as error:
-            return Answer(Result.RETRY, _first_cause(error), reached=False)
+            return _silence(error)
 
     def close(self) -> None:
         self._session.close()
@@ -123,8 +125,11 @@ def _retry_delay(header: str) -> float | None:
     return None
 
 
-def _first_cause(error: BaseException) -> str:
-    """requests wraps "Connection refused" in three layers, which repeat the URL and any secret in it."""
+def _silence(error: BaseException) -> Answer:
+    # requests wraps "Connection refused" in three layers, which repeat the URL and any secret in it.
+    connected = True
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__, MAX_REASON_CHARS)
+        connected &= not isinstance(error, ConnectTimeoutError | ssl.SSLCertVerificationError)
+    reason = one_line(getattr(error, "strerror", None) or str(error) or type(error).__name__, MAX_REASON_CHARS)
+    return Answer(Result.RETRY, reason, reached=False, connected=connected)

@@ -1,0 +1,121 @@
+"""CPU time per span: ours, the scan floor's and the stock Collector's, on the same requests and in turns."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks import floor
+from benchmarks.support import Scorecard
+from otel_stuck.otlp.batches_outline import Outline, count_items
+from otel_stuck.otlp.client import Client
+from otel_stuck.otlp.destination import Destination
+from tests.support.collector import Collector
+from tests.support.receiver import Receiver
+from tests.support.services import stock_collector
+from tools.processes import Process, free_port, wait_until
+
+BATCH = 512
+BATCHES = 21
+ROUNDS = 3
+TARGETS = {"agent": 5, "web": 2}
+
+
+class Sink(Receiver):
+    """Counts spans and keeps none."""
+
+    count = 0
+
+    def take(self, received):
+        self.count += count_items(received.payload)
+        return 200, b""
+
+
+def renamed(payloads: Sequence[bytes]) -> list[bytes]:
+    """The same requests in new traces, or the collector would know them for resends."""
+    salt, copies = os.urandom(8), []
+    for payload in payloads:
+        request = Outline.FromString(payload)
+        items = request.resources[0].scopes[0].items
+        items[:] = [item[:2] + salt + item[10:] for item in items]  # a span begins with its trace id
+        copies.append(request.SerializeToString())
+    return copies
+
+
+def cost(card: Scorecard, folder: Path) -> None:
+    with Sink() as sink:
+        for workload, target in TARGETS.items():
+            payloads = floor.generate(workload, BATCH * BATCHES, BATCH)
+            for protocol in ("http/protobuf", "grpc"):
+                with Collector(folder, sink.endpoint(protocol), upstream_protocol=protocol) as ours:
+                    name = f"{workload} spans, {protocol}"
+                    ratio, spent = _measure(ours, ours.endpoint(protocol), protocol, sink, payloads, ROUNDS)
+                    card.note(f"{name}: CPU per span", spent, "µs")
+                    card.at_most(f"{name}: against the scan floor", ratio, target, "x")
+                    if protocol == "grpc":
+                        later, _ = _measure(ours, ours.grpc_endpoint, protocol, sink, payloads, ROUNDS * 10)
+                        card.at_most(f"{name}: the same at ten times the load", later, target, "x")
+                        card.at_most(f"{name}: growth at ten times the load", later / ratio, 1.25, "x")
+            with _stock(folder, sink) as (stock, endpoint):
+                ratio, spent = _measure(stock, endpoint, "grpc", sink, payloads, ROUNDS)
+                card.note(f"{workload} spans, stock Collector with a disk queue: CPU per span", spent, "µs")
+                card.note(f"{workload} spans, stock Collector: against the scan floor", ratio, "x")
+        with Collector(folder, sink.http_endpoint) as ours:
+            _, spent = _measure(
+                ours, ours.http_endpoint, "http/protobuf", sink, floor.generate("agent", 420, 1), ROUNDS
+            )
+            card.note("one agent span a request, http/protobuf: CPU per request", spent, "µs")
+
+
+def _measure(
+    process: Process, endpoint: str, protocol: str, sink: Sink, payloads: Sequence[bytes], rounds: int
+) -> tuple[float, float]:
+    """The median round's ratio to the floor, and its microseconds per span. A first round warms up."""
+    client = Client(Destination(endpoint, protocol, timeout=120))
+    spans, ratios, times = sum(map(count_items, payloads)), [], []
+    for _ in range(rounds + 1):
+        fresh, wanted, floor_seconds = renamed(payloads), sink.count + spans, 0.0
+        before = _cpu_seconds(process)
+        for payload in fresh:
+            if not (answer := client.send(payload)).accepted:
+                raise SystemExit(f"{endpoint} refused a request: {answer.reason}")
+            started = time.thread_time()
+            floor.scan(payload)
+            floor_seconds += time.thread_time() - started
+        wait_until(lambda wanted=wanted: sink.count >= wanted, what="every span to be forwarded")
+        spent = _cpu_seconds(process) - before
+        ratios.append(spent / floor_seconds)
+        times.append(spent / spans * 1e6)
+    client.close()
+    return statistics.median(ratios[1:]), statistics.median(times[1:])
+
+
+def _cpu_seconds(process: Process) -> float:
+    # The process's own CPU clock counts nanoseconds, where /proc counts hundredths of a second.
+    return time.clock_gettime((~process.popen.pid << 3) | 2)
+
+
+@contextmanager
+def _stock(folder: Path, sink: Sink) -> Iterator[tuple[Process, str]]:
+    port = free_port()
+    exporter = {
+        "endpoint": sink.grpc_endpoint,
+        "tls": {"insecure": True},
+        "compression": "none",
+        "sending_queue": {"storage": "file_storage"},
+    }
+    config = {
+        "extensions": {"file_storage": {"directory": str(folder)}},
+        "receivers": {"otlp": {"protocols": {"grpc": {"endpoint": f"127.0.0.1:{port}"}}}},
+        "exporters": {"otlp_grpc": exporter},
+        "service": {
+            "extensions": ["file_storage"],
+            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["otlp_grpc"]}},
+        },
+    }
+    with stock_collector(config, folder, port) as process:
+        yield process, f"http://127.0.0.1:{port}"

@@ -1,0 +1,34 @@
+"""`otel-stuck collector`"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+
+from otel_stuck.settings import Settings
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--upstream", metavar="URL", help="the OTLP receiver to forward to, such as http://jaeger:4317")
+    add("--upstream-protocol", choices=("grpc", "http/protobuf"), help="default: whichever the upstream speaks")
+    add("--http", metavar="HOST:PORT", help="take OTLP over HTTP here, and serve /healthz and /metrics")
+    add("--grpc", metavar="HOST:PORT", help="take OTLP over gRPC here")
+    add("--queue-dir", metavar="DIR", help="where requests wait for the upstream (default: in your state folder)")
+    add("--config", metavar="FILE", help="a YAML file of settings, for limits, TLS, a token and the rules")
+    parser.epilog = "With neither --http nor --grpc, it listens on 127.0.0.1:4318 (HTTP) and 127.0.0.1:4317 (gRPC)."
+
+
+def main(options: argparse.Namespace) -> int:
+    settings = Settings.load(
+        options.config,
+        listen_http=options.http,
+        listen_grpc=options.grpc,
+        upstream=options.upstream,
+        upstream_protocol=options.upstream_protocol,
+        queue_dir=options.queue_dir,
+    )
+    from otel_stuck.collector.service import serve  # gRPC and aiohttp would slow down --help
+
+    asyncio.run(serve(settings))
+    return 0

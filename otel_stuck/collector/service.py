@@ -1,0 +1,126 @@
+"""Puts the collector together, runs it until it is told to stop, and drains it."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import secrets
+import signal
+import ssl
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from otel_stuck import __version__
+from otel_stuck.collector import endpoints
+from otel_stuck.collector.bodies import SIGNALS
+from otel_stuck.collector.door import Door
+from otel_stuck.collector.forwarder import Forwarder
+from otel_stuck.collector.grpc_receiver import GrpcReceiver
+from otel_stuck.collector.http_receiver import HttpReceiver
+from otel_stuck.collector.intake import Intake
+from otel_stuck.collector.metrics import Metrics
+from otel_stuck.collector.queue import TRACES, Entry, Queue
+from otel_stuck.collector.refusals import Refusal
+from otel_stuck.files.state import state_dir
+from otel_stuck.marking.checker import Checker
+from otel_stuck.otlp.client import Client
+from otel_stuck.settings import Settings
+from otel_stuck.text import counted
+
+TICK_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
+
+
+async def serve(settings: Settings) -> None:
+    """Runs until SIGTERM or SIGINT. A second signal ends the process at once, which loses nothing acknowledged."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop.set)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    await _Collector(settings).run(stop)
+
+
+class _Collector:
+    def __init__(self, settings: Settings) -> None:
+        sender = secrets.token_hex(8)
+        self._settings = settings
+        self._upstream = endpoints.upstream(settings, sender)
+        self._tls = endpoints.tls_context(settings)
+        self._queue = Queue(settings.queue_dir or state_dir("queue"), settings.max_queue_bytes, settings.queue_fsync)
+        checker = Checker(settings, lanes=bool(settings.lanes), remote=True)
+        self._metrics = Metrics(self._queue, checker)
+        # A thread and a connection for each signal, so that trouble with logs never holds up spans.
+        self._forwarders = {
+            name: Forwarder(name, self._queue, Client(self._upstream), self._metrics, settings.max_attribute_bytes)
+            for name in SIGNALS
+        }
+        self._metrics.watch_upstream(lambda: not self._forwarders[TRACES].trouble)
+        self._intake = Intake(self._queue, checker, self._metrics, settings.max_request_bytes, self._forward)
+        self._door = Door(settings, self._intake, self._metrics, sender)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        if left := len(self._queue.waiting()):
+            logger.info("the queue still holds %s from before", counted(left, "request"))
+        for forwarder in self._forwarders.values():
+            forwarder.start()
+        # Full collections would otherwise walk every imported module again and again.
+        gc.freeze()
+        async with AsyncExitStack() as receivers:
+            places = await self._listen(receivers, self._tls)
+            logger.info("listening on %s; forwarding to %s; queue in %s", places, self._upstream, self._queue.folder)
+            while not await _is_set(stop, TICK_SECONDS):
+                with suppress(Refusal):
+                    await self._door.run(self._intake.tick)
+            deadline = time.monotonic() + self._settings.drain_seconds
+        with suppress(Refusal):
+            await self._door.run(self._intake.finish)
+        self._drain(deadline)
+
+    async def _listen(self, receivers: AsyncExitStack, tls: ssl.SSLContext | None) -> str:
+        http_address, grpc_address = endpoints.listening(self._settings)
+        certificate, key = self._settings.tls_cert_file, self._settings.tls_key_file
+        scheme, places = "https" if tls else "http", []
+        # gRPC comes first, so that it is up once /healthz answers.
+        if grpc_address:
+            grpc = GrpcReceiver(self._door)
+            receivers.push_async_callback(grpc.stop)
+            pair = (key.read_bytes(), certificate.read_bytes()) if key and certificate else None
+            places.append(f"{scheme}://{await grpc.start(grpc_address, pair)} (gRPC)")
+        if http_address:
+            http = HttpReceiver(self._door, self._metrics.registry, self._health)
+            receivers.push_async_callback(http.stop)
+            places.append(f"{scheme}://{await http.start(http_address, tls)} (HTTP)")
+        return " and ".join(places)
+
+    def _forward(self, entries: list[Entry]) -> None:
+        self._forwarders[entries[0].signal].submit(entries)
+
+    def _health(self) -> dict[str, Any]:
+        """An upstream that is down leaves us healthy: restarting us would not help, and the queue is there for it."""
+        return {
+            "status": self._intake.trouble or "ok",
+            "upstream": "down" if self._forwarders[TRACES].trouble else "ok",
+            "queue_bytes": self._queue.used_bytes,
+            "version": __version__,
+        }
+
+    def _drain(self, deadline: float) -> None:
+        for forwarder in self._forwarders.values():
+            forwarder.drain()
+        for forwarder in self._forwarders.values():
+            forwarder.join(max(deadline - time.monotonic(), 0))
+        left = len(self._queue.waiting())
+        logger.info("stopped%s", f"; the queue keeps {counted(left, 'request')} for the next start" if left else "")
+
+
+async def _is_set(event: asyncio.Event, seconds: float) -> bool:
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()
