@@ -1,0 +1,66 @@
+"""`otel-stuck demo`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from otel_stuck.errors import StuckError
+from otel_stuck.files.state import state_dir
+from otel_stuck.live import pipelines
+from otel_stuck.live.instrument import instrument
+from otel_stuck.live.links import jaeger_link
+from otel_stuck.otlp.destination import Destination
+from otel_stuck.replay.load import load_sessions
+from otel_stuck.replay.terminal import print_timeline
+from otel_stuck.settings import Settings
+
+SERVICE = "otel-stuck-demo"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With OTEL_EXPORTER_OTLP_ENDPOINT set, the spans also go there, and the link to Jaeger is printed."
+
+
+def main(options: argparse.Namespace) -> int:
+    settings, destination = Settings.load(), Destination.from_environment()
+    _require_deepagents()
+    print("Running a DeepAgents crew on a scripted model…", file=sys.stderr)
+    recording, delivered = _record_crew(settings)
+    sources = [str(recording)] if recording and recording.exists() else []
+    sessions = list(load_sessions(sources, settings, on_problem=print))
+    if not sessions:
+        raise StuckError("the demo recorded nothing; see output_dir, OTEL_SDK_DISABLED and OTEL_TRACES_SAMPLER")
+    print_timeline(sessions[0])
+    print(f"\nReplay it in the browser: otel-stuck view {recording}")
+    if not destination:
+        print("To see it in Jaeger, set OTEL_EXPORTER_OTLP_ENDPOINT, such as to http://localhost:4318.")
+    elif delivered:
+        print(f"See it in Jaeger: {jaeger_link(settings, sessions[0].trace_id)}")
+    return 0
+
+
+def _require_deepagents() -> None:
+    if find_spec("deepagents") is None:
+        newer = ", on Python 3.11 or later" if sys.version_info < (3, 11) else ""
+        raise StuckError(f"the demo needs DeepAgents{newer}; install it with: pip install deepagents")
+
+
+def _record_crew(settings: Settings) -> tuple[Path | None, bool]:
+    """The recording, and whether every span got to where it was sent."""
+    from otel_stuck.demo.crew import run_crew
+
+    # The demo is nothing to send to the user's LangSmith project.
+    os.environ["LANGSMITH_TRACING"] = os.environ["LANGSMITH_TRACING_V2"] = "false"
+    lanes = settings.lanes
+    if not os.environ.get("OTEL_SERVICE_NAME") and "service.name" not in os.environ.get("OTEL_RESOURCE_ATTRIBUTES", ""):
+        os.environ["OTEL_SERVICE_NAME"], lanes = SERVICE, lanes is not False
+    instrument(replace(settings, output_dir=settings.output_dir or state_dir("recordings"), lanes=lanes))
+    outlet = pipelines.current().outlet
+    run_crew()
+    delivered = outlet.settle()
+    return outlet.recording_path, delivered

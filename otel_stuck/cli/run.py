@@ -1,0 +1,85 @@
+"""`otel-stuck run -- python agent.py`"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+from urllib.parse import urlsplit
+
+from otel_stuck.errors import SettingsError, StuckError
+from otel_stuck.otlp.destination import Destination
+from otel_stuck.settings import CONFIG_VARIABLE, PREFIX, Settings
+
+BOOTSTRAP = Path(__file__).resolve().parents[1] / "live" / "bootstrap"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "otel-stuck run [-h] -- COMMAND [ARGUMENT ...]"
+    parser.epilog = (
+        "Spans go to OTEL_EXPORTER_OTLP_ENDPOINT, or else to a local recording. Findings are printed on standard "
+        "error. The program's output, signals and exit status stay its own."
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="for example: python agent.py")
+
+
+def main(options: argparse.Namespace) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command or not command[0]:
+        raise StuckError("run needs a command, as in: otel-stuck run -- python agent.py")
+    environment = _environment(Settings.load())
+    Destination.from_environment()  # a bad variable is refused before the program starts
+    try:
+        _become(command, environment)
+    except OSError as error:
+        advice = f"; try: otel-stuck run -- python {command[0]}" if command[0].endswith(".py") else ""
+        print(f"otel-stuck: cannot run {command[0]!r}: {error.strerror}{advice}", file=sys.stderr)
+        return 127 if isinstance(error, FileNotFoundError) else 126  # as a shell does
+
+
+def _environment(settings: Settings) -> dict[str, str]:
+    environment = dict(os.environ)
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (str(BOOTSTRAP), os.environ.get("PYTHONPATH"))))
+    environment["_OTEL_STUCK_INSTALL"] = shlex.quote(_requirement())
+    # The program may change its working directory before it reads these.
+    if config := os.environ.get(CONFIG_VARIABLE):
+        environment[CONFIG_VARIABLE] = os.path.abspath(config)
+    if folder := settings.output_dir:
+        _check_writable(folder)
+        environment[PREFIX + "OUTPUT_DIR"] = os.path.abspath(folder)
+    return environment
+
+
+def _check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SettingsError(f"output_dir must be a folder that can be written to, got {str(folder)!r}")
+
+
+def _requirement() -> str:
+    """What to give pip to get this same package: the place that it was installed from, if that was not an index."""
+    try:
+        origin = json.loads(metadata.distribution("otel-stuck").read_text("direct_url.json") or "{}")
+    except (metadata.PackageNotFoundError, ValueError):
+        origin = {}
+    if "url" not in origin or urlsplit(origin["url"]).password:
+        return "otel-stuck"
+    return f"otel-stuck @ {'git+' if 'vcs_info' in origin else ''}{origin['url']}"
+
+
+def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+    """The program takes over this process, so its signals, terminal and exit status need no passing on."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda *_: None)  # the console sends Ctrl-C to the program too
+        sys.exit(subprocess.call(command, env=environment))
+    # Python ignores these at start-up, and a program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(command[0], command, environment)

@@ -1,0 +1,67 @@
+"""Under `otel-stuck run`: findings and links on standard error, and a last flush on SIGTERM."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import threading
+from types import FrameType
+
+from otel_stuck import conventions as names
+from otel_stuck.sdk import lifecycle, listeners
+from otel_stuck.sdk.guard import guarded, is_first
+from otel_stuck.spans import Span
+from otel_stuck.text import one_line
+
+logger = logging.getLogger(__name__)
+
+
+class _OneLine(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"otel-stuck: {one_line(record.message)}"
+
+
+@guarded
+def take_over() -> None:
+    # The program's own log handlers may write to its standard output, which has to stay as it is.
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    ours = logging.getLogger("otel_stuck")
+    ours.addHandler(handler)
+    ours.setLevel(logging.INFO)
+    ours.propagate = False
+    listeners.of_findings.append(_tell_of_finding)
+    listeners.of_traces.append(_tell_of_trace)
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _die_after_flushing)
+
+
+@guarded
+def _tell_of_finding(span: Span) -> None:
+    if names.RULE in span.attributes:
+        link = _link(span.trace_id.hex(), span.span_id.hex())
+        logger.info("%s: %s%s", span.name, span.attributes.get(names.MESSAGE), f" {link}" if link else "")
+
+
+@guarded
+def _tell_of_trace(trace_id: bytes) -> None:
+    # A server starts agents all day.
+    if is_first("trace link") and (link := _link(trace_id.hex())):
+        logger.info("watching; the trace is at %s", link)
+
+
+def _link(trace_id: str, span_id: str | None = None) -> str | None:
+    from otel_stuck.live.links import jaeger_link
+    from otel_stuck.live.pipelines import current_settings
+
+    return jaeger_link(current_settings(), trace_id, span_id)
+
+
+def _die_after_flushing(number: int, frame: FrameType | None) -> None:
+    """The default action, a moment later: the exit status is that of the signal."""
+    # A handler of the program's may call the one that it replaced, which without us would have been nothing to call.
+    if signal.getsignal(number) is _die_after_flushing:
+        signal.signal(number, signal.SIG_DFL)
+        lifecycle.wind_down()
+        os.kill(os.getpid(), number)

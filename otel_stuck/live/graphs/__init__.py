@@ -1,0 +1,1 @@
+"""The source for DeepAgents and LangGraph: one global callback handler that only reads what it is shown."""

@@ -1,0 +1,33 @@
+"""The one line that watches a program's agents."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.trace import TracerProvider
+
+from otel_stuck.live import hooks, pipelines
+from otel_stuck.sdk.global_provider import application_provider
+from otel_stuck.sdk.guard import guarded, load_settings
+from otel_stuck.settings import Settings
+
+
+def instrument(
+    settings: Settings | None = None, *, tracer_provider: TracerProvider | None = None, **named: Any
+) -> None:
+    """Watch every DeepAgents and LangGraph agent in this process, whether built before or after this call.
+
+    Spans go through `tracer_provider`, or else the global provider. Until the application has one, they go where the
+    standard `OTEL_EXPORTER_OTLP_*` variables say, or else to a local recording. The global provider is never set.
+
+    Settings are given by name, such as `stall_seconds=60`, or whole. Calling this again adds nothing; if it is given
+    other arguments, they apply to the agents that start afterwards.
+    """
+    if tracer_provider is not None and not hasattr(tracer_provider, "add_span_processor"):
+        raise TypeError("tracer_provider must be one of the SDK's, which takes span processors")
+    if settings or tracer_provider or named:
+        pipelines.configure(load_settings(settings, named), tracer_provider)
+    pipelines.current_settings()  # so that a bad variable is reported now
+    hooks.install()
+    if tracer_provider or application_provider():
+        guarded(pipelines.current)()

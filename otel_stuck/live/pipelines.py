@@ -1,0 +1,146 @@
+"""Where our own spans go: through the application's provider if it has one, and otherwise through one of ours."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Span, TracerProvider
+
+from otel_stuck import __version__
+from otel_stuck import conventions as names
+from otel_stuck.content import wants_content
+from otel_stuck.sdk import lifecycle, listeners
+from otel_stuck.sdk.convert import key_of
+from otel_stuck.sdk.global_provider import application_provider
+from otel_stuck.sdk.guard import is_first, load_settings
+from otel_stuck.sdk.guest import Guest, guest_of
+from otel_stuck.sdk.outlet import Outlet
+from otel_stuck.sdk.processor import StuckSpanProcessor
+from otel_stuck.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+# How long a process that may vanish waits for its spans as a main agent ends.
+_HANDOVER_MILLIS = 1000
+
+
+class Pipeline:
+    def __init__(self, settings: Settings, provider: Any, outlet: Outlet, guest: Guest | None = None) -> None:
+        self.settings = settings
+        self.provider = provider
+        self.tracer: trace.Tracer = provider.get_tracer(names.SCOPE, __version__)
+        # An application's own backend was not chosen with prompts and results in mind.
+        self.content = wants_content(settings, default=guest is None)
+        self.outlet = outlet
+        self._guest = guest
+
+    @classmethod
+    def own(cls, settings: Settings) -> Pipeline:
+        resource = Resource.create()
+        unnamed = str(resource.attributes.get(names.SERVICE_NAME)).startswith("unknown_service")
+        if unnamed:
+            resource = resource.merge(Resource({names.SERVICE_NAME: _program_name()}))
+        outlet = Outlet.standard(settings)
+        lanes = unnamed if settings.lanes is None else settings.lanes
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(StuckSpanProcessor(outlet, replace(settings, lanes=lanes)))
+        return cls(settings, provider, outlet)
+
+    @classmethod
+    def joined(cls, settings: Settings, provider: Any) -> Pipeline:
+        guest = guest_of(provider)
+        return cls(settings, provider, guest.invite(settings), guest)
+
+    def end_span(self, span: trace.Span, end_ns: int) -> None:
+        if self._guest and isinstance(span, Span):
+            self._guest.mark_before_end(span, end_ns)
+        span.end(end_ns)
+
+    def main_agent_started(self, span: trace.Span) -> None:
+        if span.is_recording():
+            for listener in listeners.of_traces:
+                listener(key_of(span.get_span_context())[0])
+        elif os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true" and is_first("sampling"):
+            logger.warning("an agent was sampled out, and only recorded agents are watched; see OTEL_TRACES_SAMPLER")
+
+    def main_agent_ended(self) -> None:
+        if _state.exiting or lifecycle.is_worker_process():
+            self.outlet.force_flush(_HANDOVER_MILLIS)
+
+    def settle(self) -> None:
+        if self._guest:
+            self._guest.finish()
+        self.outlet.settle()
+
+
+class _State:
+    def __init__(self) -> None:
+        self.settings: Settings | None = None
+        self.given_provider: Any = None
+        self.current: Pipeline | None = None
+        self.joined_to: Any = None
+        self.used: list[Pipeline] = []
+        self.exiting = False
+        self.new_lock()
+
+    def new_lock(self) -> None:
+        self.lock = threading.RLock()
+
+
+_state = _State()
+lifecycle.after_fork(_state.new_lock)
+
+# Each is called at exit, before the queues are emptied.
+exit_listeners: list[Callable[[], object]] = []
+
+
+def configure(settings: Settings, provider: Any = None) -> None:
+    """Applies to agents that start from now on. Giving the same again changes nothing."""
+    with _state.lock:
+        if settings != _state.settings or provider is not _state.given_provider:
+            _state.settings, _state.given_provider, _state.current = settings, provider, None
+
+
+def current_settings() -> Settings:
+    with _state.lock:
+        _state.settings = _state.settings or load_settings(None, {})
+        return _state.settings
+
+
+def current() -> Pipeline:
+    """The pipeline for a main agent that starts now. A run keeps its pipeline, and gives it to its subagents."""
+    with _state.lock:
+        provider = _state.given_provider or application_provider()
+        if not _state.current or provider is not _state.joined_to:
+            settings = current_settings()
+            _state.current = Pipeline.joined(settings, provider) if provider else Pipeline.own(settings)
+            _state.joined_to = provider
+            _state.used.append(_state.current)
+            # Exit handlers run last to first, and our open spans must end before the provider shuts down.
+            atexit.unregister(_at_exit)
+            atexit.register(_at_exit)
+        return _state.current
+
+
+def _at_exit() -> None:
+    for listener in exit_listeners:
+        listener()
+    for pipeline in _state.used:
+        pipeline.settle()
+    _state.exiting = True
+
+
+def _program_name() -> str:
+    script = Path(sys.argv[0] if sys.argv else "")
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    return name if name.isprintable() and name[:1].isalnum() and name != names.FINDINGS_SERVICE else "agent"

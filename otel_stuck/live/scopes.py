@@ -1,0 +1,219 @@
+"""Agent runs and their open spans: what the event API and the LangGraph source are both made of."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from opentelemetry import context, trace
+
+from otel_stuck import conventions as names
+from otel_stuck.detect.endings import outcome_of_error
+from otel_stuck.detect.facts import Outcome, Wait
+from otel_stuck.dialects.readings import Said
+from otel_stuck.live import pipelines
+from otel_stuck.sdk import lifecycle, watch
+from otel_stuck.sdk.convert import error_status, key_of
+from otel_stuck.sdk.guard import guarded
+from otel_stuck.sources.drafts import ModelDraft, RunDrafter, ToolDraft, TurnDraft
+from otel_stuck.spans import MICROSECOND_NS, SECOND_NS
+
+_REMEMBERED_CALLS = 256
+_PROGRESS_EVERY_NS = SECOND_NS // 10
+_CURRENT = context.create_key("otel_stuck.scope")
+
+# In order of starting.
+_open: dict[Scope, bool] = {}
+_inherited: set[Scope] = set()
+
+
+class Origin(NamedTuple):
+    """Where a turn hangs. With no `context`, under whatever span is current."""
+
+    context: context.Context | None = None
+    parent: Run | None = None
+    cause: str | None = None
+    guessed: bool = False
+
+
+class Run:
+    """One agent. It has several turns if it is paused and resumed."""
+
+    def __init__(self, name: str, origin: Origin, conversation_id: str | None = None) -> None:
+        parent = origin.parent
+        self.pipeline: pipelines.Pipeline = parent.pipeline if parent else pipelines.current()
+        self.is_main = parent is None
+        self.drafter: RunDrafter = RunDrafter(
+            self.pipeline.settings,
+            name=name,
+            run_id=secrets.token_hex(8),
+            content=self.pipeline.content,
+            cause=origin.cause,
+            cause_guessed=origin.guessed,
+            parent_run_id=parent.drafter.run_id if parent else None,
+            conversation_id=conversation_id,
+        )
+        # The drafter compares results, and parallel calls end on different threads.
+        self.lock = threading.RLock()
+        # The latest call with each id.
+        self.calls: dict[str, trace.SpanContext] = {}
+
+    def turn(self, origin: Origin, task: Any, start_ns: int | None = None, links: Sequence[trace.Link] = ()) -> Scope:
+        turn = Scope(self, self.drafter.turn(task), origin.context, start_ns, links)
+        if self.is_main:
+            self.pipeline.main_agent_started(turn.span)
+        return turn
+
+
+class Scope:
+    """An open span of ours: an agent's turn, a model call or a tool call. Only its first `end` counts."""
+
+    def __init__(
+        self,
+        run: Run,
+        draft: TurnDraft | ModelDraft | ToolDraft,
+        parent: context.Context | None,
+        start_ns: int | None = None,
+        links: Sequence[trace.Link] = (),
+    ) -> None:
+        self.run = run
+        self.draft = draft
+        self.start_ns = start_ns or time.time_ns()
+        kind = trace.SpanKind.CLIENT if isinstance(draft, ModelDraft) else trace.SpanKind.INTERNAL
+        self.span = run.pipeline.tracer.start_span(
+            draft.name, parent, kind, dict(draft.attributes), links, self.start_ns
+        )
+        self.key = key_of(self.span.get_span_context())
+        self._first_progress_ns = self._last_progress_ns = 0
+        _open[self] = True
+
+    @property
+    def is_open(self) -> bool:
+        return self in _open
+
+    @property
+    def call_id(self) -> str | None:
+        return self.draft.attributes.get(names.TOOL_CALL_ID)
+
+    def model(self, model: str | None, provider: str | None, said: Sequence[Said], internal: bool = False) -> Scope:
+        return Scope(self.run, self.run.drafter.model(model, provider, said, internal), under(self.span))
+
+    def tool(
+        self, name: str, call_id: str | None, arguments: Any, wait: Wait | None = None, start_ns: int | None = None
+    ) -> Scope:
+        call = Scope(self.run, self.run.drafter.tool(name, call_id, arguments, wait), under(self.span), start_ns)
+        if call_id:
+            with self.run.lock:
+                remember(self.run.calls, call_id, call.span.get_span_context(), _REMEMBERED_CALLS)
+        return call
+
+    def origin(self) -> Origin:
+        """For a subagent that starts inside this scope."""
+        return Origin(under(self.span), self.run, self.call_id)
+
+    def attach(self) -> Any:
+        """Make this the current span, so that the program's own spans and subagents nest in it. Returns a token."""
+        return context.attach(context.set_value(_CURRENT, self, under(self.span)))
+
+    def progress(self) -> None:
+        now = time.time_ns()
+        self._first_progress_ns = self._first_progress_ns or now
+        if now - self._last_progress_ns > _PROGRESS_EVERY_NS:
+            self._last_progress_ns = now
+            watch.show_life(self.key)
+
+    def end(self, end_ns: int | None = None, **details: Any) -> None:
+        """`details` are those of the draft's `end`. The span ends even if they cannot be read."""
+        if not _open.pop(self, False):
+            return
+        end_ns = max(end_ns or time.time_ns(), self.start_ns + MICROSECOND_NS)
+        watch.excused.discard(self.key)
+        try:
+            if self.span.is_recording():
+                self._describe(details)
+        finally:
+            self.run.pipeline.end_span(self.span, end_ns)
+        if self.run.is_main and isinstance(self.draft, TurnDraft):
+            self.run.pipeline.main_agent_ended()
+
+    def fail(self, error: BaseException | str, end_ns: int | None = None, outcome: Outcome | None = None) -> None:
+        """End with an exception or an error's text. An exception may turn out to be a cancellation or a pause."""
+        if not isinstance(error, BaseException):
+            kind, text, outcome = None, error, outcome or Outcome.FAILED
+        else:
+            kind, text, outcome = type(error).__name__, _text_of(error), outcome or outcome_of(error)
+        if outcome not in (Outcome.FAILED, Outcome.DENIED):
+            self.end(end_ns, outcome=outcome)
+        elif isinstance(self.draft, ToolDraft):
+            self.end(end_ns, outcome=outcome, result=text, error_type=kind)
+        else:
+            self.end(end_ns, outcome=outcome, error=text, error_type=kind)
+
+    def _describe(self, details: dict[str, Any]) -> None:
+        at_start = set(self.draft.attributes)
+        if self._first_progress_ns and isinstance(self.draft, ModelDraft):
+            details["first_chunk_seconds"] = (self._first_progress_ns - self.start_ns) / SECOND_NS
+        with self.run.lock:
+            self.draft.end(**details)
+        self.span.set_attributes({key: value for key, value in self.draft.attributes.items() if key not in at_start})
+        if self.draft.error is not None:
+            self.span.set_status(error_status(self.draft.error))
+
+
+def under(span: trace.Span | trace.SpanContext) -> context.Context:
+    return trace.set_span_in_context(span if isinstance(span, trace.Span) else trace.NonRecordingSpan(span))
+
+
+def current_scope(where: context.Context | None = None) -> Scope | None:
+    """A background task keeps the context that it was started in, so a scope that has ended does not count."""
+    scope = context.get_value(_CURRENT, where)
+    return scope if isinstance(scope, Scope) and (scope.is_open or scope in _inherited) else None
+
+
+def open_calls(call_id: str) -> list[Scope]:
+    return [scope for scope in tuple(_open) if scope.call_id == call_id]
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    if isinstance(error, SystemExit) and not error.code:
+        return Outcome.COMPLETED
+    outcomes = (outcome_of_error(kind.__name__) for kind in type(error).__mro__)
+    return next((outcome for outcome in outcomes if outcome is not Outcome.FAILED), Outcome.FAILED)
+
+
+def remember(table: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+    """Add to a table that forgets its oldest entry."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > limit:
+        table.pop(next(iter(table)), None)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _end_all() -> None:
+    """A span that never ends is never exported, and its children would be orphans."""
+    for scope in reversed(tuple(_open)):
+        guarded(scope.end)(outcome=Outcome.CANCELLED)
+
+
+def _leave_to_parent() -> None:
+    """The parent process ends the spans that were open at the fork. In the child they can only have subagents."""
+    for scope in _open:
+        scope.run.lock = threading.RLock()
+    _inherited.update(_open)
+    _open.clear()
+
+
+pipelines.exit_listeners.append(_end_all)
+lifecycle.before_abrupt_exit(lifecycle.Stage.END_SPANS, _end_all)
+lifecycle.after_fork(_leave_to_parent)

@@ -1,0 +1,115 @@
+"""Between the SDK's spans and our plain ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event as SdkEvent
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from otel_stuck import __version__
+from otel_stuck import conventions as names
+from otel_stuck.marking.marks import Mark
+from otel_stuck.spans import Event, Span
+from otel_stuck.text import encodable
+
+# A span's trace id and span id. Processors get one object at a span's start and another at its end.
+Key = tuple[bytes, bytes]
+
+_SCOPE = InstrumentationScope(names.SCOPE, __version__)
+
+
+def key_of(context: trace.SpanContext | None) -> Key:
+    context = context or trace.INVALID_SPAN_CONTEXT
+    return context.trace_id.to_bytes(16, "big"), context.span_id.to_bytes(8, "big")
+
+
+def plain(span: ReadableSpan, end_ns: int) -> Span:
+    """What the checker reads of a span. An `end_ns` of 0 gives an open one."""
+    return Span(
+        *key_of(span.context),
+        parent_id=span.parent.span_id.to_bytes(8, "big") if span.parent else b"",
+        name=str(span.name),
+        start_ns=int(span.start_time or 0),
+        end_ns=int(end_ns),
+        attributes=dict(span.attributes or {}),
+        resource=span.resource.attributes,
+        scope=span.instrumentation_scope.name if span.instrumentation_scope else "",
+        status=span.status.status_code.value,
+        status_message=span.status.description or "",
+        events=[Event(event.name, int(event.timestamp), event.attributes or {}) for event in span.events],
+        kind=span.kind.value + 1,  # OTLP counts from 1
+    )
+
+
+def error_status(description: str) -> trace.Status:
+    return trace.Status(trace.StatusCode.ERROR, encodable(description))
+
+
+class FindingSpan(ReadableSpan):
+    """A finding or the header above findings. It is built ready-made: starting a span would re-enter the processors."""
+
+    def __init__(self, span: Span) -> None:
+        super().__init__(
+            span.name,
+            context=_context(span.trace_id, span.span_id),
+            parent=_context(span.trace_id, span.parent_id) if span.parent_id else None,
+            resource=Resource(span.resource),
+            attributes=span.attributes,
+            events=_sdk_events(span.events),
+            links=[trace.Link(_context(*link)) for link in span.links],
+            status=error_status(span.status_message) if span.status == trace.StatusCode.ERROR.value else trace.Status(),
+            start_time=span.start_ns,
+            end_time=span.end_ns,
+            instrumentation_scope=_SCOPE,
+        )
+
+
+class MarkedSpan(ReadableSpan):
+    """A copy of a span with our mark on it. Unlike the SDK's setters, it beats an OK status and the span limits."""
+
+    def __init__(
+        self, span: ReadableSpan, mark: Mark, *, resource: Resource | None = None, events: bool = True
+    ) -> None:
+        super().__init__(
+            encodable(span.name),
+            context=span.context,
+            parent=span.parent,
+            resource=resource or span.resource,
+            attributes={**(span.attributes or {}), **mark.attributes},
+            events=(*span.events, *_sdk_events(mark.events if events else ())),
+            links=span.links,
+            kind=span.kind,
+            status=span.status if mark.error is None else error_status(mark.error),
+            start_time=span.start_time,
+            end_time=span.end_time,
+            instrumentation_scope=span.instrumentation_scope,
+        )
+        # Fields that only some releases of the SDK have come along too.
+        vars(self).update({name: value for name, value in vars(span).items() if vars(self).get(name) is None})
+        self._dropped = (span.dropped_attributes, span.dropped_events, span.dropped_links)
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self._dropped[0]
+
+    @property
+    def dropped_events(self) -> int:
+        return self._dropped[1]
+
+    @property
+    def dropped_links(self) -> int:
+        return self._dropped[2]
+
+
+def _context(trace_id: bytes, span_id: bytes) -> trace.SpanContext:
+    # Processors export only what is flagged as sampled.
+    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    return trace.SpanContext(int.from_bytes(trace_id, "big"), int.from_bytes(span_id, "big"), False, sampled)
+
+
+def _sdk_events(events: Sequence[Event]) -> list[SdkEvent]:
+    return [SdkEvent(event.name, event.attributes, event.time_ns) for event in events]

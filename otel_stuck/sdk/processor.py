@@ -1,0 +1,60 @@
+"""The span processor, for any program that is instrumented with OpenTelemetry."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+from otel_stuck.sdk.convert import MarkedSpan
+from otel_stuck.sdk.guard import guarded, load_settings
+from otel_stuck.sdk.lanes import Lanes
+from otel_stuck.sdk.watch import Watch
+from otel_stuck.settings import Settings
+
+
+class StuckSpanProcessor(SpanProcessor):
+    """Hands every span on to `downstream`, marks stuck agents on the way, and adds a span for each finding.
+
+        provider.add_span_processor(StuckSpanProcessor(BatchSpanProcessor(OTLPSpanExporter())))
+
+    Settings are given by name, such as `stall_seconds=60`, or whole. After a finding, `downstream` is flushed from a
+    background thread.
+    """
+
+    def __init__(self, downstream: SpanProcessor, settings: Settings | None = None, **named: Any) -> None:
+        if not hasattr(downstream, "on_end"):
+            raise TypeError("downstream must be a span processor; wrap an exporter in BatchSpanProcessor")
+        settings = load_settings(settings, named)
+        # One engine is enough, and two would each report every stall.
+        self._downstream: SpanProcessor = (
+            downstream._downstream if isinstance(downstream, StuckSpanProcessor) else downstream
+        )
+        self._lanes = Lanes(bool(settings.lanes))
+        self._watch = Watch(settings, self._downstream.on_end, self._downstream.force_flush)
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        self._watch.opened(span)
+        self._downstream.on_start(span, parent_context=parent_context)
+
+    def _on_ending(self, span: Span) -> None:
+        # Older SDKs do not have this hook.
+        if hook := getattr(self._downstream, "_on_ending", None):
+            hook(span)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self._downstream.on_end(self._marked(span) or span)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        return self._downstream.force_flush(timeout_millis)
+
+    def shutdown(self) -> None:
+        self._watch.finish()
+        self._watch.close()
+        self._downstream.shutdown()
+
+    @guarded
+    def _marked(self, span: ReadableSpan) -> ReadableSpan | None:
+        mark = self._watch.ended(span)
+        return MarkedSpan(span, mark, resource=self._lanes.resource_for(span)) if mark else None

@@ -1,0 +1,203 @@
+"""The checker as it runs inside a program: behind a lock, on the clock, with a watchdog thread."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from otel_stuck import conventions as names
+from otel_stuck.marking.checker import Checker
+from otel_stuck.marking.marks import Mark
+from otel_stuck.sdk import lifecycle, listeners
+from otel_stuck.sdk.convert import FindingSpan, Key, key_of, plain
+from otel_stuck.sdk.guard import guarded
+from otel_stuck.settings import Settings
+from otel_stuck.spans import Span
+
+TICK_SECONDS = 0.25
+# A tick this late means that the whole process was stopped: a sleeping laptop, a debugger, Ctrl-Z.
+_SUSPENDED_SECONDS = 10
+# Traces whose agents have ended are remembered for late spans and for resumed runs.
+_IDLE_TRACES = 256
+
+# Open spans whose silence is somebody else's doing, such as a stream that its consumer is not reading.
+excused: set[Key] = set()
+
+_watches: list[weakref.ref[Watch]] = []
+
+
+def show_life(key: Key) -> None:
+    """Tell whichever watch has this open span that it is making progress."""
+    for reference in tuple(_watches):
+        if watch := reference():
+            watch.progress(key)
+
+
+@dataclass(slots=True)
+class _Open:
+    span: weakref.ref[ReadableSpan]
+    size: tuple[str, int, int]
+
+
+class Watch:
+    """Findings go to `emit` on the thread that found them. The watchdog then calls `flush`, which may block."""
+
+    def __init__(self, settings: Settings, emit: Callable[[FindingSpan], object], flush: Callable[[], object]) -> None:
+        self._settings = settings
+        self._emit = guarded(emit)
+        self._flush = guarded(flush)
+        self._closed = False
+        self._reset()
+        _watches.append(weakref.ref(self, _watches.remove))
+        lifecycle.after_fork(self._reset)
+        lifecycle.before_abrupt_exit(lifecycle.Stage.FLUSH_PROCESSORS, self._wind_down)
+
+    def _reset(self) -> None:
+        lanes = bool(self._settings.lanes)
+        self._checker = Checker(self._settings, lanes=lanes, by_arrival=True, max_idle_traces=_IDLE_TRACES)
+        self._open: dict[Key, _Open] = {}
+        self._late: deque[Span] = deque()
+        self._lock = threading.RLock()
+        self._busy = False
+        self._found = threading.Event()
+        self._watchdog_runs = False
+
+    @guarded
+    def opened(self, span: ReadableSpan) -> None:
+        # Instrumentations often say what a span is only after starting it, but before its first child.
+        self._reread(key_of(span.parent))
+        self._open[key_of(span.context)] = _Open(weakref.ref(span), _size(span))
+        self._check(plain(span, 0))
+
+    @guarded
+    def ended(self, span: ReadableSpan, end_ns: int | None = None) -> Mark | None:
+        """The span's mark; plumbing gets none. `end_ns` is for a span that is about to end."""
+        finished = plain(span, end_ns or span.end_time or time.time_ns())
+        was_open = self._open.pop(key_of(span.context), None)
+        if was_open and names.CHECKED in finished.attributes:
+            # Another of our stages got to it first. It must still be closed here, or it would seem to stall.
+            finished.attributes = {key: value for key, value in finished.attributes.items() if key != names.CHECKED}
+            self._check(finished, quietly=True)
+            return None
+        return self._check(finished)
+
+    def progress(self, key: Key) -> None:
+        if key in self._open:
+            with self._turn() as checker:
+                if checker:
+                    checker.progress(*key, time.time_ns())
+
+    @guarded
+    def finish(self) -> None:
+        """Judge the calls that still wait for their agent."""
+        with self._turn() as checker:
+            findings = checker.finish(time.time_ns()) if checker else []
+        self._publish(findings)
+
+    def close(self) -> None:
+        """Stop the watchdog."""
+        self._closed = True
+        self._open.clear()
+
+    @contextmanager
+    def _turn(self) -> Iterator[Checker | None]:
+        """None when this thread is in the checker already: garbage collection can end a span at any point."""
+        with self._lock:
+            if self._busy:
+                yield None
+                return
+            self._busy = True
+            try:
+                yield self._checker
+            finally:
+                self._busy = False
+
+    def _check(self, span: Span, quietly: bool = False) -> Mark | None:
+        with self._turn() as checker:
+            if not checker:
+                self._late.append(span)
+                return None
+            self._start_watchdog()
+            verdict = checker.check([span], time.time_ns())
+        if not quietly:
+            self._publish(verdict.findings)
+        return verdict.marks[0][1] if verdict.marks else None
+
+    def _publish(self, findings: Sequence[Span]) -> None:
+        for finding in findings:
+            self._emit(FindingSpan(finding))
+            for listener in listeners.of_findings:
+                listener(finding)
+        if findings:
+            self._found.set()
+
+    def _reread(self, key: Key) -> None:
+        """An open span that has grown shows life, and may by now say what it is."""
+        entry = self._open.get(key)
+        if not entry:
+            return
+        span = entry.span()
+        if span is None:
+            self._open.pop(key, None)
+        elif (size := _size(span)) != entry.size:
+            entry.size = size
+            with self._lock:
+                # Under the lock, so that this cannot reach the checker after the span's end.
+                if key in self._open:
+                    self._check(plain(span, 0), quietly=True)
+            self.progress(key)
+
+    def _start_watchdog(self) -> None:
+        if not self._watchdog_runs and not self._closed:
+            reference, found = weakref.ref(self), self._found
+            self._watchdog_runs = lifecycle.start_thread("watchdog", lambda: _keep_watch(reference, found))
+
+    @guarded
+    def _tick(self, was_suspended: bool) -> None:
+        while self._late:
+            self._check(self._late.popleft())
+        for key in tuple(self._open):
+            self._reread(key)
+        for key in tuple(excused):
+            self.progress(key)
+        with self._turn() as checker:
+            if checker and was_suspended:
+                checker.excuse(time.time_ns())
+            findings = checker.tick(time.time_ns()) if checker else []
+        self._publish(findings)
+
+    def _patrol(self, was_suspended: bool) -> bool:
+        if self._closed:
+            return False
+        self._tick(was_suspended)
+        if self._found.is_set():
+            self._found.clear()
+            self._flush()
+        return True
+
+    def _wind_down(self) -> None:
+        if self._watchdog_runs and not self._closed:
+            self.finish()
+            self._flush()
+
+
+def _keep_watch(reference: weakref.ref[Watch], found: threading.Event) -> None:
+    """Holds the watch only during a round, so that the thread ends when its processor is dropped."""
+    while True:
+        asleep_since = time.time()
+        found.wait(TICK_SECONDS)
+        watch = reference()
+        if not watch or not watch._patrol(time.time() - asleep_since > _SUSPENDED_SECONDS):
+            return
+        del watch
+
+
+def _size(span: ReadableSpan) -> tuple[str, int, int]:
+    return span.name, len(span.attributes or ()), len(span.events) + span.dropped_events
