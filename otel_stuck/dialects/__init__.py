@@ -65,7 +65,7 @@ class Reader:
     def read(self, span: Span) -> Reading | None:
         reading = read(span)
         if type(reading) is ModelReading:
-            if getattr(reading, "cut_at", 0):
+            if reading.cut_at:
                 if len(self._limits) >= _MAX_PRODUCERS:
                     self._limits.clear()
                 self._limits[_producer(span)] = reading.cut_at

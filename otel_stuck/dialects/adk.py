@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import genai
+from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.readings import ModelReading, Reading, ToolReading
 from otel_stuck.dialects.tools import tool_reading
 from otel_stuck.dialects.values import as_list, as_object, count, first
@@ -52,4 +53,5 @@ def _model(span: Span) -> ModelReading:
     reading = genai.model_reading(span, history, response.get("content"), response.get("finish_reason"))
     usage = as_object(response.get("usage_metadata"))
     reading.reasoning_tokens = reading.reasoning_tokens or count(usage.get("thoughts_token_count"))
+    reading.cut_at = len(request) if not history and is_cut_json(request) else 0
     return reading

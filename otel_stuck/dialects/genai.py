@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import events
+from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.failures import ending_of, model_ending_of
 from otel_stuck.dialects.messages import (
     answer_in,
@@ -78,6 +79,7 @@ def model_reading(span: Span, history: Any, replies: Any, finish_reason: Any = N
             or get("gen_ai.usage.details.reasoning_tokens")
             or 0
         ),
+        cut_at=len(history) if not recent and is_cut_json(history) else 0,
     )
 
 

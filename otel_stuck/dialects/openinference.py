@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import adk, langchain
+from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.envelopes import open_call
 from otel_stuck.dialects.failures import ending_of, model_ending_of
 from otel_stuck.dialects.messages import Message, is_opening, new_input, reply_in
@@ -104,6 +105,7 @@ def _model(span: Span) -> ModelReading:
         input_tokens=count(get("llm.token_count.prompt")),
         output_tokens=count(get("llm.token_count.completion")),
         reasoning_tokens=count(get("llm.token_count.completion_details.reasoning") or _found(_RAW_REASONING, raw)),
+        cut_at=len(get(_INPUT, "")) if is_cut_json(get(_INPUT)) else 0,
     )
 
 

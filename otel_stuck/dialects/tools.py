@@ -34,6 +34,4 @@ def tool_reading(
         outcome = Outcome.FAILED
     if error and text and " " not in error:
         error = None  # A bare type says less than the result does.
-    return ToolReading(
-        name(agent), None, outcome, error, name(tool) or span.name, name(call_id), arguments, None if cut else text
-    )
+    return ToolReading(name(agent), None, outcome, error, name(tool) or span.name, name(call_id), arguments, text, cut)

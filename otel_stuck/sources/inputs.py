@@ -15,7 +15,10 @@ from otel_stuck.files.json_documents import Document, read_documents
 from otel_stuck.files.text import OnProblem
 from otel_stuck.settings import Settings
 from otel_stuck.sources.dsh import is_dsh, read_dsh
+from otel_stuck.sources.jaeger import is_jaeger_url, read_jaeger
+from otel_stuck.sources.jaeger_json import is_jaeger_json, spans_from_jaeger_json
 from otel_stuck.sources.recordings import OnRequest, Traces, is_recording, read_recording
+from otel_stuck.sources.transcripts import is_transcript, read_transcripts
 from otel_stuck.spans import Span
 
 OnProgress = Callable[[int], None]
@@ -43,10 +46,8 @@ def read_sessions(
     `on_progress` gets the number of characters read since its last call, and `on_request` each request of a
     recording, with the fields that our spans leave out.
     """
-    if _is_url(source):
-        from otel_stuck.sources.jaeger import read_jaeger
-
-        yield from read_jaeger(source, on_problem=on_problem)
+    if is_jaeger_url(source):
+        yield from read_jaeger(source, on_problem=on_problem, since_ns=since_ns, now_ns=now_ns)
         return
     root = _path(source)
     with closing(Traces()) as traces:
@@ -66,12 +67,12 @@ def read_sessions(
 
 def parts_of(source: str) -> list[str]:
     """The sources that a folder is made of: its files and its dsh folders. A trace may lie in several."""
-    return [source] if _is_url(source) else [str(path) for path in _parts(_path(source))]
+    return [source] if is_jaeger_url(source) else [str(path) for path in _parts(_path(source))]
 
 
 def version_of(source: str) -> Hashable | None:
     """Changes when the source's files do. None for a URL."""
-    if _is_url(source):
+    if is_jaeger_url(source):
         return None
     root = _path(source)
     stamps = []
@@ -105,9 +106,7 @@ class _Files:
 
     def read(self, path: Path) -> Iterator[list[Span]]:
         recognizer, documents = self._open(path)
-        if recognizer is _is_transcript:
-            from otel_stuck.sources.transcripts import read_transcripts
-
+        if recognizer is is_transcript:
             for spans in read_transcripts(path, documents, self.settings, self.on_problem):
                 self.found = True
                 yield spans
@@ -144,22 +143,8 @@ class _UnknownKind(InputError):
     pass
 
 
-def _is_jaeger_json(value: Any) -> bool:
-    if not isinstance(value, dict) or not ("data" in value or "spans" in value):
-        return False
-    from otel_stuck.sources.jaeger import is_jaeger_json
-
-    return is_jaeger_json(value)
-
-
-def _is_transcript(value: Any) -> bool:
-    from otel_stuck.sources.transcripts import is_transcript
-
-    return is_transcript(value)
-
-
 def _recognizer_of(value: Any) -> Recognizer | None:
-    for recognizes in (is_recording, _is_jaeger_json, _is_transcript):
+    for recognizes in (is_recording, is_jaeger_json, is_transcript):
         if recognizes(value) or _is_array_of(value, recognizes):
             return recognizes
     return None
@@ -179,13 +164,11 @@ def _elements(documents: Iterable[Document], recognizes: Recognizer) -> Iterator
 
 
 def _read_jaeger_download(path: Path, documents: Iterable[Document], on_problem: OnProblem) -> Iterator[list[Span]]:
-    from otel_stuck.sources.jaeger import spans_from_jaeger_json
-
     for line, value in documents:
-        try:
-            yield list(spans_from_jaeger_json(value))
-        except InputError as error:
-            on_problem(f"{path}: line {line}: {error}")
+        if is_jaeger_json(value):
+            yield list(spans_from_jaeger_json(value, lambda problem: on_problem(f"{path}: {problem}")))
+        else:
+            on_problem(f"{path}: line {line} is not a Jaeger trace")
 
 
 def _parts(path: Path) -> Iterator[Path]:
@@ -208,10 +191,6 @@ def _parts(path: Path) -> Iterator[Path]:
 def _is_dsh(path: Path) -> bool:
     # Looking into a pipe would use up its beginning.
     return (path.is_file() or path.is_dir()) and is_dsh(path)
-
-
-def _is_url(source: str) -> bool:
-    return source.lower().startswith(("http://", "https://"))
 
 
 def _path(source: str) -> Path:
