@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from otel_stuck.content import as_text
 from otel_stuck.detect.facts import Outcome, Sample, Wait
-from otel_stuck.detect.failures import error_class, is_bare_exit, is_denial, shows_failure
+from otel_stuck.detect.failures import error_class, is_all_clear, is_bare_exit, is_denial, shows_failure
 from otel_stuck.detect.fingerprints import arguments_digest, digest, result_digest, sample_of, structure_of
 from otel_stuck.detect.tools import has_word
 from otel_stuck.settings.rules import RuleSettings
@@ -32,6 +32,7 @@ class Result(NamedTuple):
     error: bytes | None = None
     length: int = 0
     sample: Sample | None = None
+    passed: bool = False
 
 
 def describe_arguments(tool: str, arguments: Any, settings: RuleSettings) -> Arguments:
@@ -64,7 +65,7 @@ def describe_result(
         return Result(outcome)
     sample = sample_of(text)
     if not failed:
-        return Result(outcome, result_digest(sample), None, len(text), sample)
+        return Result(outcome, result_digest(sample), None, len(text), sample, is_all_clear(text))
     if is_denial(sample.text) or (error and is_denial(sample_of(error).text)):
         outcome = Outcome.DENIED
     bare = settings.ignore_bare_exit_codes and is_bare_exit(sample.text)

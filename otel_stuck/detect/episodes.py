@@ -46,8 +46,7 @@ class Episode:
     def finding(self, owner: Owner, recovered: bool = False) -> Finding:
         hit = self.hit
         count = hit.figure or self.amount // hit.per_count
-        predicate = hit.says(count)
-        predicate += "" if predicate.endswith((".", "…", "!", "?", "。")) else "."
+        predicate = hit.says(count) + "."
         if self.tokens is not None:
             predicate += cost(None if owner.untimed else self.last.end_ns - self.first.start_ns, self.tokens)
         return Finding(

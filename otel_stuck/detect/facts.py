@@ -93,6 +93,7 @@ class ToolCall(NamedTuple):
     result_length: int = 0
     wait: Wait | None = None
     viewing: bool = False  # an editing tool that was only asked to show something
+    passed: bool = False  # a check with nothing to complain of
     sample: Sample | None = None
     arguments_quote: str = ""
     result_quote: str = ""

@@ -46,6 +46,8 @@ _DENIAL = re.compile(
     r"|(?:rejected|denied|blocked) by (?:the |a )?(?:user|reviewer|(?:\w{1,20} )?policy|hook|sandbox))(?!\w)",
     re.IGNORECASE,
 )
+_ALL_CLEAR = re.compile(r"\b(?:passed|passing|no issues|build succe\w{2,6})\b|^(?:ok|pass)\b", re.MULTILINE)
+_COMPLAINT = re.compile(r"(?<!\b0 )(?<!\bno )\b(?:fail\w{0,4}|errors?)\b(?![:=] ?0\b)")
 _WORD = re.compile(r"[\w./\\~@+-]+")
 _LINE_NUMBER = re.compile(
     r"(?:\b[Ll]ines? |\bcol(?:umn)? |\bchar |(?:(?<=\0)|\.[a-z]{1,4})[:(])\d{1,9}(?:[:,-]\d{1,9})?"
@@ -63,6 +65,16 @@ def shows_failure(result: str) -> bool:
     for line in (result[:80].partition("\n")[0], *result[-200:].rstrip().rsplit("\n", 2)[-2:]):
         if len(line) < 80 and ("ode" in line or "tatus" in line) and (found := _EXIT_LINE.match(line)):
             return int(found[1]) != 0
+    return False
+
+
+def is_all_clear(result: str) -> bool:
+    """Whether a successful result is that of a test run, linter or build with nothing to complain of."""
+    if len(result) < 48 and is_bare_exit(result):
+        return True
+    ending = result[-160:].lower()
+    if "pass" in ending or "ok" in ending or "succe" in ending or "no issues" in ending:
+        return _ALL_CLEAR.search(ending) is not None and _COMPLAINT.search(ending) is None
     return False
 
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 from otel_stuck.detect.facts import Message, ModelCall, Outcome, Speaker, ToolCall, Wait
 from otel_stuck.detect.tools import Tools, ToolSort
 from otel_stuck.settings.rules import RuleSettings
 
 Key = tuple[str, bytes, bytes]
+Counted = TypeVar("Counted")
 
 _MAX_REMEMBERED_EDITS = 256
 _MAX_REMINDERS = 256
@@ -18,7 +20,20 @@ _MAX_REMINDERS = 256
 class Call:
     """A finished tool call in its context."""
 
-    __slots__ = ("covered", "edit", "edits", "fact", "failed", "key", "patient", "read_only", "step", "tokens", "waits")
+    __slots__ = (
+        "answers",
+        "covered",
+        "edit",
+        "edits",
+        "fact",
+        "failed",
+        "key",
+        "patient",
+        "read_only",
+        "step",
+        "tokens",
+        "waits",
+    )
 
     def __init__(self, fact: ToolCall, sort: ToolSort, step: int, edits: int, tokens: int) -> None:
         self.fact = fact
@@ -30,6 +45,7 @@ class Call:
         self.failed = fact.outcome is not Outcome.COMPLETED
         self.read_only = sort.read_only or fact.viewing
         self.edit = sort.edits and not fact.viewing
+        self.answers = 0  # how often its tool has given this result, this time included
         self.waits = False
         self.patient = False  # a wait, or the call after one
         self.covered = False  # evidence of a problem that has been raised
@@ -38,6 +54,7 @@ class Call:
 class History:
     __slots__ = (
         "_answered",
+        "_answers",
         "_edits",
         "_known_edits",
         "_last_message",
@@ -65,6 +82,7 @@ class History:
         rounds = max(settings.cycle_rounds, settings.repeat_threshold, settings.wait_rounds + 1)
         self._window = max(settings.no_progress_window, settings.read_only_stretch, settings.cycle_max_calls * rounds)
         self._occurrences: dict[Key, int] = {}
+        self._answers: dict[tuple[str, bytes], int] = {}
         self._known_edits: dict[bytes | None, None] = {}
         self._edits = self._step = self._tokens_before_reply = 0
         self._reply: ModelCall | None = None
@@ -83,8 +101,12 @@ class History:
         """Counts repeats, oldest first. Those issued together count once, and one after a new edit counts less."""
         weight = 1.0
         for before, call in pairwise(calls):
-            if call.step != before.step:
-                weight += 1 if call.edits == before.edits else self.settings.after_edit_weight
+            if call.step == before.step:
+                continue
+            if call.edits == before.edits:
+                weight += 1
+            elif not (call.fact.passed and self.settings.passing_checks_are_progress):
+                weight += self.settings.after_edit_weight
         return weight
 
     def add_message(self, message: Message) -> bool:
@@ -94,7 +116,7 @@ class History:
         from_person = message.speaker is Speaker.PERSON or (message.speaker is None and not repeats)
         afresh = from_person and self.settings.reset_on_person
         if afresh:
-            self.calls, self._occurrences, self.reading = [], {}, 0
+            self.calls, self._occurrences, self._answers, self.reading = [], {}, {}, 0
         # The first of a series of reminders is new, and so looks like a person's message unless the source knows.
         may_remind = message.speaker in (None, Speaker.HARNESS) and message.digest is not None and not message.opening
         if not (repeats and may_remind):
@@ -159,10 +181,19 @@ class History:
                 at = first
         call.patient = call.waits or (first > 0 and calls[first - 1].waits) or any(c.waits for c in calls[first:])
         calls.insert(at, call)
-        if key:
-            self._occurrences[key] = self._occurrences.get(key, 0) + 1
-        if len(calls) > self._window and (old := calls.pop(0).key):
-            self._occurrences[old] -= 1
-            if not self._occurrences[old]:
-                del self._occurrences[old]
+        call.answers = self._count(call, 1)
+        if len(calls) > self._window:
+            self._count(calls.pop(0), -1)
         return True
+
+    def _count(self, call: Call, change: int) -> int:
+        if call.key:
+            _tally(self._occurrences, call.key, change)
+        return _tally(self._answers, (call.fact.tool, call.fact.result), change) if call.fact.result else 0
+
+
+def _tally(counts: dict[Counted, int], key: Counted, change: int) -> int:
+    count = counts[key] = counts.get(key, 0) + change
+    if not count:
+        del counts[key]
+    return count

@@ -8,7 +8,7 @@ from otel_stuck.text import counted, duration, one_line
 
 # What a fact keeps for quoting: enough for a secret at the end of the quote to be recognised.
 KEPT_CHARS = 240
-_QUOTED_CHARS = 120
+_QUOTED_CHARS = 100
 
 
 def quote(text: str) -> str:
@@ -16,7 +16,7 @@ def quote(text: str) -> str:
 
 
 def because(error: str) -> str:
-    return f": {quote(error)}" if error.strip() else ""
+    return f": “{quote(error)}”" if error.strip() else ""
 
 
 def call_of(call: ToolCall) -> str:

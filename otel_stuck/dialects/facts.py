@@ -83,6 +83,7 @@ def _call(reading: ToolReading, at: Place, owner: Owner, settings: RuleSettings)
         result.length,
         arguments.wait,
         arguments.viewing,
+        result.passed,
         result.sample if whole else None,
         *_quotes(reading, result.outcome),
     )
@@ -103,6 +104,7 @@ def _our_call(reading: ToolReading, at: Place, owner: Owner, attributes: Attribu
         length if isinstance(length, int) else 0,
         _WAITS.get(str(attributes.get(names.WAIT))),
         names.VIEWING in attributes,
+        names.RESULT_PASSED in attributes,
         None,
         *_quotes(reading, reading.outcome),
     )

@@ -50,6 +50,7 @@ class RuleSettings:
     no_progress_threshold: int = setting(5, _COUNT)
     no_progress_window: int = setting(30, whole(2, 1000))
     no_progress_min_chars: int = setting(100, whole(0))
+    nothing_new_calls: int = setting(8, _COUNT)
     repeated_reply_threshold: int = setting(5, _COUNT)
     repeated_line_threshold: int = setting(10, whole(2))
     read_only_stretch: int = setting(15, whole(2, 1000))
@@ -71,6 +72,7 @@ class RuleSettings:
 
     wait_rounds: int = setting(20, whole(0, 200))
     after_edit_weight: float = setting(0.5, SHARE)
+    passing_checks_are_progress: bool = setting(True, SWITCH)
     reminder_min_chars: int = setting(100, whole(0))
     mask_volatile: bool = setting(True, SWITCH)
     ignore_descriptions: bool = setting(True, SWITCH)

@@ -210,6 +210,8 @@ class ToolDraft(Draft):
                 same = run.results.settle(self._tool, asked, same, described.sample)
             self.attributes[names.FINGERPRINT_RESULT] = run.fingerprint(same)
             self.attributes[names.RESULT_LENGTH] = described.length
+            if described.passed:
+                self.attributes[names.RESULT_PASSED] = True
             if run.content:
                 self.attributes[names.TOOL_RESULT] = preview(text, TEXT_CHARS)
         if described.error:

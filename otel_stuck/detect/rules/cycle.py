@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from otel_stuck.detect.findings import Hit, Rule, Severity, loop_hit
 from otel_stuck.detect.history import Call, History
-from otel_stuck.detect.wording import quote
+from otel_stuck.detect.wording import call_of, quote
+from otel_stuck.text import one_line
 
 
 def check(history: History, call: Call) -> Hit | None:
@@ -29,7 +30,10 @@ def _goes_round(calls: Sequence[Call], length: int) -> bool:
 
 
 def _hit(history: History, calls: Sequence[Call], length: int) -> Hit:
-    lap = " → ".join(quote(call.fact.tool) for call in calls[:length])
+    tools = [quote(call.fact.tool) for call in calls[:length]]
+    if len(set(tools)) < length:  # the names alone would not tell the calls apart
+        tools = [one_line(call_of(call.fact), 50) for call in calls[:length]]
+    lap = " → ".join(tools)
 
     def says(count: int) -> str:
         return f"went round {length} calls ({lap}) {count} times with the same results"

@@ -11,7 +11,9 @@ from otel_stuck.detect.wording import because, call_of, quote
 
 
 def check(history: History, call: Call) -> Hit | None:
-    return None if call.covered else _same_call(history, call) or _same_answer(history, call)
+    if call.covered or call.answers < 2:
+        return None
+    return _same_call(history, call) or _same_answer(history, call) or _nothing_new(history, call)
 
 
 def _same_call(history: History, call: Call) -> Hit | None:
@@ -49,6 +51,38 @@ def _same_answer(history: History, call: Call) -> Hit | None:
         )
 
     return loop_hit(history, same, says, (fact.tool, fact.result))
+
+
+def _nothing_new(history: History, call: Call) -> Hit | None:
+    """Catches rotations too loose for a cycle: call after call brings back only what its tool has said before."""
+    settings = history.settings
+    stretch = history.calls[-settings.nothing_new_calls :]
+    if len({other.step for other in stretch}) < settings.nothing_new_calls or call not in stretch:
+        return None
+    if any(other.answers < 2 or other.covered or other.patient or other.edits != call.edits for other in stretch):
+        return None
+    # A second look at something is ordinary, and so is a batch of different calls with one short acknowledgement.
+    worn = [
+        other
+        for other in stretch
+        if other.answers > 2
+        and not (other.edit and not other.failed)
+        and (other.fact.result_length >= settings.no_progress_min_chars or history.times(other) > 1)
+    ]
+    if 3 * len(worn) <= len(stretch) or _may_become_cycle(history, len(stretch)):
+        return None
+    tools = ", ".join(dict.fromkeys(quote(other.fact.tool) for other in stretch))
+
+    def says(count: int) -> str:
+        return f"made {count} calls in a row ({tools}) and got only results that it had seen before"
+
+    return loop_hit(history, stretch, says, None)
+
+
+def _may_become_cycle(history: History, length: int) -> bool:
+    """Whether the last calls go round in strict order, which is for `cycle` to count."""
+    keys = [call.key for call in history.calls[-length - history.settings.cycle_max_calls :]]
+    return any(keys[-length:] == keys[-length - lap : -lap] for lap in range(1, history.settings.cycle_max_calls + 1))
 
 
 def _enough(history: History, same: Sequence[Call]) -> bool:
