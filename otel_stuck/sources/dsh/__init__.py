@@ -17,7 +17,11 @@ __all__ = ["is_dsh", "read_dsh"]
 def read_dsh(
     path: Path, settings: Settings, *, on_problem: OnProblem, since_ns: int | None = None, now_ns: int
 ) -> Iterator[list[Span]]:
-    """A list for each conversation that was active since `since_ns`, newest first. A running one has open spans."""
+    """A list for each conversation that was active since `since_ns`, newest first.
+
+    Each turn comes first as an open span and then, once it has ended, again as a finished one: the findings' header
+    goes where a follower would have put it. A call is open only if it is still running.
+    """
     finder = Finder(path, on_problem)
     families = finder.scan()
     for log in finder.unreadable():
@@ -25,10 +29,7 @@ def read_dsh(
     for family in families:
         if since_ns and family.modified_ns < since_ns:
             continue
-        # A span's last state takes the place of its earlier ones, and stays in the order of ending.
-        latest: dict[bytes, Span] = {}
-        for span in Conversation(settings, on_problem).advance(family, now_ns):
-            latest.pop(span.span_id, None)
-            latest[span.span_id] = span
-        if any((span.end_ns or now_ns) >= (since_ns or 0) for span in latest.values()):
-            yield list(latest.values())
+        conversation = Conversation(settings, on_problem)
+        spans = conversation.advance(family, now_ns)
+        if spans and (not since_ns or conversation.last_ns >= since_ns):
+            yield spans

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from otel_stuck.detect.facts import Outcome, Wait
+from otel_stuck.sources.drafts import ToolDraft
 from otel_stuck.sources.dsh.causes import GRACE_MS, Causes, Dispatch
 from otel_stuck.sources.dsh.events import Result, arguments_of, is_rewrite, result_of, table, word
 from otel_stuck.sources.dsh.logs import Event
@@ -23,16 +24,24 @@ class _Call:
     record: Dispatch
     arguments: Any
     by_program: bool
+    has_child: bool
     approval_id: str | None = None  # while a person is being asked
-    has_child: bool = False
     denied: bool = False
     announced: bool = False
 
+    @property
+    def wait(self) -> Wait | None:
+        """What it is waiting for while it has no result."""
+        if self.approval_id:
+            return Wait.PERSON
+        return Wait.CHILD if self.has_child else Wait.PROGRAM if self.by_program else None
+
 
 class Calls:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, log_format: int) -> None:
         self.causes = Causes()
         self._run = run
+        self._log_format = log_format
         # By the seq of their first event: call ids come from the provider, and may recur.
         self._open: dict[int, _Call] = {}
         self._workflows: dict[str | None, Dispatch] = {}
@@ -59,7 +68,9 @@ class Calls:
             slot.start_ms,
         )
         self.causes.add(record)
-        self._open[event.seq] = _Call(slot, record, arguments, by_program)
+        # Before format 4 a subagent's call lasts as long as the child. The tool's name is the user's to choose.
+        has_child = self._log_format < 4 and bool(record.prompt and record.description)
+        self._open[event.seq] = _Call(slot, record, arguments, by_program, has_child)
 
     def on_result(self, event: Event) -> None:
         key = None if is_rewrite(event) else self._answered_by(event)
@@ -80,6 +91,7 @@ class Calls:
             if call.approval_id == str(event.data.get("id")):
                 call.approval_id, call.announced = None, False
                 call.denied = event.data.get("outcome") in _REFUSALS
+                self._run.show_life(call.slot)
 
     def on_hook_result(self, event: Event) -> None:
         """The event names no call. Hooks run before the newest call starts, and before the oldest one's result."""
@@ -94,29 +106,22 @@ class Calls:
         named = [c for c in scripted if table(table(c.arguments).get("meta")).get("name") == event.data.get("name")]
         for call in (named or scripted or free[::-1])[:1]:
             self._workflows[word(event.data.get("runId"))] = call.record
-            self.wait_for_child(call.record)
+            call.has_child, call.announced = True, False
 
     def on_workflow_child(self, event: Event) -> None:
         if call := self._workflows.get(word(event.data.get("runId"))):
             self.causes.name(str(event.data.get("childId")), call)
 
-    def wait_for_child(self, record: Dispatch) -> None:
-        for call in self._open.values():
-            if call.record is record:
-                call.has_child, call.announced = True, False
-
     def announce(self) -> None:
         for call in self._open.values():
             if not call.announced:
                 call.announced = True
-                wait = Wait.PERSON if call.approval_id else Wait.CHILD if call.has_child else _lasting_wait(call)
-                draft = self._run.drafter.tool(call.record.tool, call.record.call_id, call.arguments, wait)
-                self._run.announce(draft, call.slot)
+                self._run.announce(self._draft(call, call.wait), call.slot)
 
     def close(self, outcome: Outcome) -> None:
         """Ends the calls that got no result."""
         for call in self._open.values():
-            draft = self._run.drafter.tool(call.record.tool, call.record.call_id, call.arguments, _lasting_wait(call))
+            draft = self._draft(call, call.wait)
             draft.end(outcome=outcome)
             self._run.finish(draft, call.slot)
             call.record.end_ms = self._run.now_ms + GRACE_MS  # its child may be younger than the log's last line
@@ -124,12 +129,15 @@ class Calls:
 
     def _end(self, call: _Call, result: Result) -> None:
         outcome = Outcome.DENIED if call.denied and result.outcome is Outcome.FAILED else result.outcome
-        draft = self._run.drafter.tool(call.record.tool, call.record.call_id, call.arguments, _lasting_wait(call))
+        draft = self._draft(call, Wait.PROGRAM if call.by_program else None)
         draft.end(result=result.text, outcome=outcome, error_type=result.code)
         self._run.finish(draft, call.slot)
         call.record.end_ms = self._run.now_ms
         if started := _STARTED.fullmatch(result.text):
             self.causes.name(started[1], call.record)
+
+    def _draft(self, call: _Call, wait: Wait | None) -> ToolDraft:
+        return self._run.drafter.tool(call.record.tool, call.record.call_id, call.arguments, wait)
 
     def _answered_by(self, event: Event) -> int | None:
         sources = event.row.get("sourceEventSeqs")
@@ -141,7 +149,3 @@ class Calls:
     def _with_id(self, call_id: Any) -> Iterator[int]:
         """Newest first."""
         return (key for key in reversed(self._open) if self._open[key].record.call_id == call_id)
-
-
-def _lasting_wait(call: _Call) -> Wait | None:
-    return Wait.PROGRAM if call.by_program else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from operator import itemgetter
 from pathlib import Path
 
 from otel_stuck.content import wants_content
@@ -60,15 +59,21 @@ class Conversation:
         return all(member.session and not member.session.open_ids for member in self._members.values())
 
     @property
+    def last_ns(self) -> int:
+        return max(member.last_ms for member in self._members.values()) * MILLISECOND_NS
+
+    @property
     def clock_ns(self) -> int:
         """The time by the logs' own clock, which is behind ours when they are replayed or come from elsewhere."""
-        members = self._members.values()
-        return (max(member.last_ms for member in members) + min(map(self._quiet_ms, members))) * MILLISECOND_NS
+        return self.last_ns + min(map(self._quiet_ms, self._members.values())) * MILLISECOND_NS
 
-    def signs_of_life(self) -> list[tuple[bytes, int]]:
-        """Each open span, with the time of its session's last event: a streamed chunk, say, or an approval."""
-        sessions = (member.session for member in self._members.values() if member.session)
-        return [(span_id, s.run.now_ms * MILLISECOND_NS) for s in sessions for span_id in s.open_ids]
+    def take_signs_of_life(self) -> dict[bytes, int]:
+        """The spans that got a streamed chunk or an approval since the last call, and when."""
+        signs: dict[bytes, int] = {}
+        for run in (member.session.run for member in self._members.values() if member.session):
+            signs |= run.signs_of_life
+            run.signs_of_life.clear()
+        return signs
 
     def continues(self, family: Family) -> bool:
         """False if what was read no longer holds: a log was replaced or cut, or one that seemed dead has grown."""
@@ -96,13 +101,13 @@ class Conversation:
         # Ending a dead parent's calls can settle which of them caused a child.
         while [member for member in members if self._abandon(member)]:
             self._read(family, members)
-        told: list[tuple[int, Span]] = []
+        news: list[Span] = []
         for member in members:
             if member.session:
                 member.session.announce()
                 spans, member.session.run.spans = member.session.run.spans, []
-                told += spans if member.file.header.id in family.chosen else ()
-        return [span for _, span in sorted(told, key=itemgetter(0))]
+                news += spans if member.file.header.id in family.chosen else ()
+        return sorted(news, key=lambda span: span.end_ns or span.start_ns)
 
     def _read(self, family: Family, members: list[_Member]) -> None:
         for member in members:
@@ -130,7 +135,6 @@ class Conversation:
             return None
         if cause.call is None:
             return self._session(family, member, name, parent.session.turn_at(header.created_ms), cause)
-        parent.session.calls.wait_for_child(cause.call)
         return self._session(family, member, name, cause.call.span_id, cause)
 
     def _session(self, family: Family, member: _Member, name: str, parent_id: bytes, cause: Cause) -> Session:
@@ -152,7 +156,7 @@ class Conversation:
             # A label is free text, so the tool that started the child is the nearest thing to its kind.
             resource = lane(resource, cause.call.tool if cause.call else "subagent")
         run = Run(drafter, family.trace_id, header.id, resource)
-        return Session(run, parent_id, is_child=header.parent is not None)
+        return Session(run, parent_id, header)
 
     def _quiet_ms(self, member: _Member) -> int:
         """A follower goes by when the file last grew, so that a log which is being copied in does not seem dead."""

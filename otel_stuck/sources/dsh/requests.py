@@ -52,6 +52,7 @@ class Requests:
         """Format 0 logs the stream as it comes, and has no other sign of a failed request."""
         if self._open:
             self._open.reply.add_stream([{**event.row, **event.data}])
+            self._run.show_life(self._open.slot)
             if self._open.reply.outcome is Outcome.FAILED:
                 self.close(Outcome.FAILED)
 

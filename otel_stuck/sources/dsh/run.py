@@ -16,32 +16,42 @@ class Slot(NamedTuple):
 
     span_id: bytes
     parent_id: bytes
-    start_ms: int
+    start_ns: int
+
+    @property
+    def start_ms(self) -> int:
+        return self.start_ns // MILLISECOND_NS
 
 
 class Run:
     def __init__(self, drafter: RunDrafter, trace_id: bytes, session_id: str, resource: Attributes) -> None:
         self.drafter = drafter
         self.now_ms = 0  # of the latest event; it never goes back
-        self.spans: list[tuple[int, Span]] = []  # each with the time at which the log told of it
+        self.spans: list[Span] = []
+        self.signs_of_life: dict[bytes, int] = {}  # when an open span last got a chunk or an approval
         self._trace_id = trace_id
         self._session_id = session_id
         self._resource = resource
         self._starts: Counter[tuple[str, int]] = Counter()
+        self._last_end_ns = 0
+
+    @property
+    def now_ns(self) -> int:
+        """A span lasts at least a microsecond. What follows it in the same millisecond must still sort after it."""
+        return max(self.now_ms * MILLISECOND_NS, self._last_end_ns)
 
     def slot(self, kind: str, parent_id: bytes) -> Slot:
         # Not by seq, which changes when dsh converts a log to a newer format.
         self._starts[kind, self.now_ms] += 1
         span_id = derive_span_id(self._trace_id, self._session_id, kind, self.now_ms, self._starts[kind, self.now_ms])
-        return Slot(span_id, parent_id, self.now_ms)
+        return Slot(span_id, parent_id, self.now_ns)
 
     def announce(self, draft: Draft, slot: Slot) -> None:
-        self._add(draft, slot, 0)
+        self.spans.append(draft.span(self._trace_id, *slot, 0, self._resource))
 
     def finish(self, draft: Draft, slot: Slot) -> None:
-        self._add(draft, slot, self.now_ms * MILLISECOND_NS)
+        self.spans.append(draft.span(self._trace_id, *slot, self.now_ns, self._resource))
+        self._last_end_ns = self.spans[-1].end_ns
 
-    def _add(self, draft: Draft, slot: Slot, end_ns: int) -> None:
-        start_ns = slot.start_ms * MILLISECOND_NS
-        span = draft.span(self._trace_id, slot.span_id, slot.parent_id, start_ns, end_ns, self._resource)
-        self.spans.append((self.now_ms, span))
+    def show_life(self, slot: Slot) -> None:
+        self.signs_of_life[slot.span_id] = self.now_ns

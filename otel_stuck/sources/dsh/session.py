@@ -20,7 +20,7 @@ from otel_stuck.sources.dsh.events import (
     texts,
     word,
 )
-from otel_stuck.sources.dsh.logs import Event
+from otel_stuck.sources.dsh.logs import Event, Header
 from otel_stuck.sources.dsh.requests import Requests
 from otel_stuck.sources.dsh.run import Run, Slot
 
@@ -34,12 +34,12 @@ class _Turn:
 
 
 class Session:
-    def __init__(self, run: Run, parent_id: bytes, is_child: bool) -> None:
+    def __init__(self, run: Run, parent_id: bytes, header: Header) -> None:
         self.run = run
-        self.calls = Calls(run)
+        self.calls = Calls(run, header.format)
         self.requests = Requests(run)
         self._parent_id = parent_id
-        self._is_child = is_child
+        self._is_child = header.parent is not None
         self._has_task = False
         self._title: str | None = None
         self._turn: _Turn | None = None

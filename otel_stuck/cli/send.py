@@ -1,0 +1,85 @@
+"""`otel-stuck send PATH... [--follow]`."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import signal
+import threading
+from contextlib import closing
+from pathlib import Path
+
+from otel_stuck.errors import InputError, StuckError
+from otel_stuck.otlp.destination import Destination
+from otel_stuck.sending.bulk import Import
+from otel_stuck.sending.checkpoint import Checkpoint, checkpoint_path
+from otel_stuck.sending.follow import Follower, followable
+from otel_stuck.sending.outlet import Outlet
+from otel_stuck.settings import Settings
+from otel_stuck.text import counted, printable
+
+logger = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="a dsh home, project or session; a transcript; a recording; a folder"
+    )
+    parser.add_argument("--follow", action="store_true", help="keep sending what dsh writes, until stopped")
+    parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
+    parser.epilog = "Spans go to OTEL_EXPORTER_OTLP_ENDPOINT or, if that is not set, to a local recording."
+
+
+def main(options: argparse.Namespace) -> int:
+    settings = Settings.load(options.config)
+    # A misspelt last path must not be found out after an hour of sending.
+    for source in options.paths:
+        if "://" not in source and not Path(source).expanduser().exists():
+            raise InputError(f"{source}: no such file or folder")
+    with closing(Outlet(settings, Destination.from_environment())) as outlet:
+        if options.follow:
+            _follow([followable(source) for source in options.paths], settings, outlet)
+        else:
+            _import(options.paths, settings, outlet)
+    return 0
+
+
+def _import(sources: list[str], settings: Settings, outlet: Outlet) -> None:
+    job = Import(settings, outlet)
+    job.run(sources)
+    if job.traces:
+        what = f"{counted(job.tally.spans, 'span')} of {counted(job.traces, 'trace')}"
+        print(printable(f"Sent {what}, with {counted(job.tally.problems, 'problem')}, to {outlet}"))
+        prefix = f"{settings.jaeger_url.rstrip('/')}/trace/" if settings.jaeger_url and outlet.destination else "trace "
+        print(*(f"  {prefix}{trace_id}" for trace_id in job.first_ids), sep="\n")
+        if job.traces > len(job.first_ids):
+            print(f"  and {job.traces - len(job.first_ids):,} more")
+    else:
+        print("Nothing has finished yet, so nothing was sent.")
+    if job.untimed and outlet.destination:
+        print("Transcripts have no times and are dated 2000-01-01: look them up by trace id.")
+    if job.running:
+        print(f"Still running: {counted(job.running, 'trace')}, whose open spans were not sent.")
+    if job.traces and outlet.destination is None:
+        print("No OTLP endpoint is set (OTEL_EXPORTER_OTLP_ENDPOINT). `otel-stuck view` opens the recording.")
+
+
+def _follow(paths: list[Path], settings: Settings, outlet: Outlet) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: _ask_to_stop(stop, number))
+    with closing(Checkpoint(checkpoint_path(paths, outlet.identity))) as checkpoint:
+        follower = Follower(paths, settings, outlet, checkpoint)
+        logger.info("following %s, and sending to %s; Ctrl-C stops", ", ".join(map(str, paths)), outlet)
+        follower.run(stop)
+    tally = follower.tally
+    print(printable(f"Sent {counted(tally.spans, 'span')}, with {counted(tally.problems, 'problem')}, to {outlet}"))
+    if tally.rejected:
+        raise StuckError(f"{outlet.destination} refused {tally.rejected:,} of them")
+
+
+def _ask_to_stop(stop: threading.Event, number: int) -> None:
+    """A second signal ends the process at once, which loses nothing either."""
+    signal.signal(number, signal.SIG_DFL)
+    # The main thread, which runs this handler, may have been interrupted while it held the event's lock.
+    threading.Thread(target=stop.set).start()
