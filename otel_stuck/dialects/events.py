@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from otel_stuck.conventions import INPUT_MESSAGES, OUTPUT_MESSAGES
@@ -13,7 +14,7 @@ _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assista
 _CHOICE = "gen_ai.choice"
 
 
-def history_in_events(span: Span) -> list[Message]:
+def history_in_events(span: Span) -> Sequence[Message]:
     """The messages from the last reply on."""
     history: list[Message] = []
     for event in reversed(span.events):
@@ -26,7 +27,7 @@ def history_in_events(span: Span) -> list[Message]:
     return history[::-1]
 
 
-def replies_in_events(span: Span) -> list[Message]:
+def replies_in_events(span: Span) -> Sequence[Message]:
     for event in reversed(span.events):
         if whole := first(event.attributes, OUTPUT_MESSAGES, "gen_ai.completion"):
             return messages_in(whole)

@@ -8,7 +8,7 @@ from typing import Any
 from otel_stuck import conventions
 from otel_stuck.detect.endings import outcome_of_error, outcome_of_finish
 from otel_stuck.detect.facts import Outcome
-from otel_stuck.dialects.values import content, first, name
+from otel_stuck.dialects.values import ARRAY, content, name
 from otel_stuck.spans import Span, Status
 
 Ending = tuple[Outcome, str | None]
@@ -48,9 +48,11 @@ def ending_of(span: Span) -> Ending:
 def model_ending_of(span: Span, finish_reason: Any) -> Ending:
     """`finish_reason` is one reason, or one for each choice."""
     ending = ending_of(span)
-    if isinstance(finish_reason, list | tuple):
-        finish_reason = finish_reason[0] if finish_reason else None
-    if not isinstance(finish_reason, str) or not span.end_ns:
+    if not finish_reason or not span.end_ns:
+        return ending
+    if isinstance(finish_reason, ARRAY):
+        finish_reason = finish_reason[0]
+    if not isinstance(finish_reason, str):
         return ending
     outcome = outcome_of_finish(finish_reason.strip('[]"'))  # Some send the array as JSON text.
     if ending is _COMPLETED or outcome in (Outcome.TRUNCATED, Outcome.REFUSED):
@@ -77,6 +79,5 @@ def _is_our_mark(span: Span) -> bool:
     """An agent that we marked for a finding has an error status, and its rule as the type, without having failed."""
     if conventions.CHECKED not in span.attributes:
         return False
-    rules = [first(event.attributes, conventions.RULE) for event in span.events]
-    kind = span.attributes.get(conventions.ERROR_TYPE)
-    return isinstance(kind, str) and kind.removeprefix("stuck.") in rules and "abnormal_end" not in rules
+    rules = [event.attributes.get(conventions.RULE) for event in span.events if event.name == conventions.FINDING_EVENT]
+    return span.attributes.get(conventions.ERROR_TYPE) in rules and "abnormal_end" not in rules

@@ -9,15 +9,7 @@ from otel_stuck import conventions as names
 from otel_stuck.dialects import events
 from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.failures import ending_of, model_ending_of
-from otel_stuck.dialects.messages import (
-    answer_in,
-    is_opening,
-    last_messages_in,
-    messages_in,
-    new_input,
-    reply_in,
-    task_in,
-)
+from otel_stuck.dialects.messages import answer_in, last_messages_in, messages_in, read_history, read_reply, task_in
 from otel_stuck.dialects.parts import CALL, RESULT, parts_of
 from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
 from otel_stuck.dialects.tools import tool_reading
@@ -26,7 +18,8 @@ from otel_stuck.spans import Span
 
 
 def read(span: Span) -> Reading | None:
-    reader = READERS.get(name(span.attributes.get(names.OPERATION)))
+    operation = span.attributes.get(names.OPERATION)
+    reader = READERS.get(operation) if isinstance(operation, str) else None
     return reader(span) if reader else None
 
 
@@ -56,31 +49,27 @@ def read_model(span: Span) -> ModelReading:
 def model_reading(span: Span, history: Any, replies: Any, finish_reason: Any = None) -> ModelReading:
     """For any dialect that has the standard names for a model and its usage. Messages may be JSON text."""
     get = span.attributes.get
+    reading = ModelReading(name(get(names.AGENT_NAME)))
     recent = last_messages_in(history) if history else events.history_in_events(span)
-    reply = reply_in(messages_in(replies) if replies else events.replies_in_events(span))
-    finish_reason = finish_reason or get(names.FINISH_REASONS) or get("gen_ai.response.finish_reason")
-    outcome, error = model_ending_of(span, finish_reason or reply.finish_reason)
-    return ModelReading(
-        agent=name(get(names.AGENT_NAME)),
-        outcome=outcome,
-        error=error,
-        model=name(get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL)),
-        provider=name(get(names.PROVIDER) or get("gen_ai.system")),
-        said=new_input(recent),
-        opening=is_opening(recent),
-        text=reply.text,
-        reasoning=reply.reasoning,
-        requests=reply.requests,
-        input_tokens=count(get(names.INPUT_TOKENS) or get("gen_ai.usage.prompt_tokens")),
-        output_tokens=count(get(names.OUTPUT_TOKENS) or get("gen_ai.usage.completion_tokens")),
-        reasoning_tokens=count(
-            get(names.REASONING_TOKENS)
-            or get("gen_ai.usage.reasoning_tokens")
-            or get("gen_ai.usage.details.reasoning_tokens")
-            or 0
-        ),
-        cut_at=len(history) if not recent and is_cut_json(history) else 0,
+    read_history(recent, reading)
+    if not recent and is_cut_json(history):
+        reading.cut_at = len(history)
+    replies = messages_in(replies) if replies else events.replies_in_events(span)
+    read_reply(replies, reading)
+    reading.outcome, reading.error = model_ending_of(
+        span,
+        finish_reason
+        or get(names.FINISH_REASONS)
+        or get("gen_ai.response.finish_reason")
+        or (replies and replies[-1].get("finish_reason")),
     )
+    reading.model = name(get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL))
+    reading.provider = name(get(names.PROVIDER) or get("gen_ai.system"))
+    reading.input_tokens = count(get(names.INPUT_TOKENS) or get("gen_ai.usage.prompt_tokens"))
+    reading.output_tokens = count(get(names.OUTPUT_TOKENS) or get("gen_ai.usage.completion_tokens"))
+    if thought := get(names.REASONING_TOKENS) or get("gen_ai.usage.reasoning_tokens"):
+        reading.reasoning_tokens = count(thought)
+    return reading
 
 
 def read_tool(span: Span) -> ToolReading | None:

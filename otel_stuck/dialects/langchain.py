@@ -31,7 +31,9 @@ def agent_reading(span: Span, run_name: str, agent_name: Any, inputs: Any, outpu
 
 def _messages(state: Mapping[str, Any]) -> list[Message]:
     messages: list[Message] = []
-    for serialized in map(as_object, as_list(state.get("messages"))):
+    for given in as_list(state.get("messages")):
+        # A caller may pass a message as a pair of role and text.
+        serialized = as_object(given) or dict(zip(("role", "content"), as_list(given), strict=False))
         message = as_object(first(serialized, "data", "kwargs")) or serialized
         messages.append({"role": first(message, "role", "type"), "content": message.get("content")})
     return messages

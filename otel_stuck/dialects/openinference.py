@@ -10,11 +10,11 @@ from otel_stuck.dialects import adk, langchain
 from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.envelopes import open_call
 from otel_stuck.dialects.failures import ending_of, model_ending_of
-from otel_stuck.dialects.messages import Message, is_opening, new_input, reply_in
+from otel_stuck.dialects.messages import REPLY_ROLES, Message, read_history, read_reply
 from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
 from otel_stuck.dialects.tools import tool_reading
 from otel_stuck.dialects.values import as_object, content, count, first, indexed, name
-from otel_stuck.spans import Attributes, Span
+from otel_stuck.spans import Attributes, Span, Status
 
 KIND = "openinference.span.kind"
 # A long history fills the limit of 128 attributes, and then even the kind can be lost.
@@ -23,6 +23,8 @@ FIRST_MESSAGE = "llm.input_messages.0.message.role"
 _INPUT = "input.value"
 _OUTPUT = "output.value"
 _METHOD = re.compile(r"\.(?:a?run|kickoff|_execute_core|execute)$")
+_LLAMA_INDEX_RUN = re.compile(r"(?:Agent|Workflow)\.run$")
+_REQUEST_KEYS = ("llm.input_messages.", "llm.prompts", "llm.token_count.", "llm.finish_reason")
 # Where there is no attribute for these, the provider's raw response has them, as JSON or as Python prints it.
 _RAW_FINISH = re.compile(r"""(?<!\\)(?:(?:finish|stop)_reason|"incomplete_details":\s?\{"reason)(?:='|":\s?")(\w+)""")
 _RAW_REASONING = re.compile(r"reasoning_tokens=(\d{1,9})")
@@ -36,10 +38,21 @@ def read(span: Span) -> Reading | None:
     if kind == "TOOL" or (is_langchain and kind == "AGENT" and "tool.name" in attributes):
         return _tool(span)
     if kind == "LLM" or (is_langchain and kind == "AGENT" and "llm.model_name" in attributes):
-        return _model(span)
+        return None if _is_model_wrapper(span) else _model(span)
     if is_langchain:
         return _langchain_run(span) if kind in ("CHAIN", "AGENT") else None
-    return _agent(span) if kind == "AGENT" else None
+    if span.scope.endswith("llama_index") and _LLAMA_INDEX_RUN.search(span.name):
+        outcome, error = ending_of(span)
+        return AgentReading(span.name.removesuffix(".run"), None, outcome, error, container=True)
+    # AutoGen has an agent span of its own around this one.
+    return _agent(span) if kind == "AGENT" and not span.scope.endswith("autogen_agentchat") else None
+
+
+def _is_model_wrapper(span: Span) -> bool:
+    """LlamaIndex gives the kind LLM to every method of a model. Only the innermost has the request."""
+    if not span.scope.endswith("llama_index") or span.status == Status.ERROR:
+        return False
+    return not any(key.startswith(_REQUEST_KEYS) for key in span.attributes)
 
 
 def _langchain_run(span: Span) -> AgentReading | None:
@@ -57,15 +70,17 @@ def _agent(span: Span) -> AgentReading:
     attributes = span.attributes
     outcome, error = ending_of(span)
     named = name(first(attributes, "agent.name", names.AGENT_NAME, "graph.node.id"))
-    asked = attributes.get(_INPUT)
+    asked, answered = attributes.get(_INPUT), attributes.get(_OUTPUT)
+    # CrewAI's output holds both the task and the answer.
+    crew = as_object(answered) if span.scope.endswith("crewai") else {}
     return AgentReading(
         agent=named or _METHOD.sub("", span.name),
         outcome=outcome,
         error=error,
         # The OpenAI Agents SDK's whole workflow is a nameless span of this kind.
         container=not named and span.scope.endswith("openai_agents"),
-        task=content(as_object(asked).get("task") or asked),
-        answer=content(attributes.get(_OUTPUT)),
+        task=content(crew.get("description") or as_object(asked).get("task") or asked),
+        answer=content(crew.get("raw") or answered),
     )
 
 
@@ -84,33 +99,29 @@ def _tool(span: Span) -> ToolReading | None:
 def _model(span: Span) -> ModelReading:
     attributes = span.attributes
     get = attributes.get
-    reply = reply_in(_messages(indexed(attributes, "llm.output_messages.")))
     raw = name(get(_OUTPUT)) or ""
     finish_reason = get("llm.finish_reason") or get(names.FINISH_REASONS) or _found(_RAW_FINISH, raw)
     outcome, error = model_ending_of(span, finish_reason)
-    # Without the kind, the end of the history is lost too.
-    history = indexed(attributes, "llm.input_messages.") if KIND in attributes else []
-    recent = _messages(history[_last_reply(history) :])
-    return ModelReading(
+    reading = ModelReading(
         agent=name(as_object(get("metadata")).get("lc_agent_name") or get(names.AGENT_NAME)),
         outcome=outcome,
         error=error,
         model=name(get("llm.model_name")),
         provider=name(get("llm.provider") or get("llm.system")),
-        said=new_input(recent),
-        opening=is_opening(recent),
-        text=reply.text,
-        reasoning=reply.reasoning,
-        requests=reply.requests,
         input_tokens=count(get("llm.token_count.prompt")),
         output_tokens=count(get("llm.token_count.completion")),
         reasoning_tokens=count(get("llm.token_count.completion_details.reasoning") or _found(_RAW_REASONING, raw)),
         cut_at=len(get(_INPUT, "")) if is_cut_json(get(_INPUT)) else 0,
     )
+    # Without the kind, the end of the history is lost too.
+    history = indexed(attributes, "llm.input_messages.") if KIND in attributes else []
+    read_history(_messages(history[_last_reply(history) :]), reading)
+    read_reply(_messages(indexed(attributes, "llm.output_messages.")), reading)
+    return reading
 
 
 def _last_reply(history: list[dict[str, Any]]) -> int:
-    return max((at for at, message in enumerate(history) if message.get("message.role") == "assistant"), default=0)
+    return max((at for at, message in enumerate(history) if message.get("message.role") in REPLY_ROLES), default=0)
 
 
 def _messages(flattened: list[dict[str, Any]]) -> list[Message]:

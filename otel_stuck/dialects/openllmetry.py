@@ -15,7 +15,7 @@ from otel_stuck.spans import Attributes, Span
 
 KIND = "traceloop.span.kind"
 REQUEST_TYPE = "llm.request.type"
-SCOPES = ("opentelemetry.instrumentation.langchain", "opentelemetry.instrumentation.crewai")
+SCOPES = ("opentelemetry.instrumentation.langchain", "opentelemetry.instrumentation.crewai.instrumentation")
 
 _NAME = "traceloop.entity.name"
 _INPUT = "traceloop.entity.input"

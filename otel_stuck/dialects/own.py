@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from otel_stuck import conventions as names
 from otel_stuck.detect.facts import Outcome, Request
 from otel_stuck.dialects import genai
 from otel_stuck.dialects.failures import ending_of
-from otel_stuck.dialects.messages import messages_in, new_input, speaker_of
+from otel_stuck.dialects.messages import messages_in, said_in, speaker_of
 from otel_stuck.dialects.readings import AgentReading, MessageReading, ModelReading, Reading, Said, ToolReading
 from otel_stuck.dialects.values import as_list, content, name
 from otel_stuck.spans import Attributes, Span
@@ -29,7 +30,7 @@ def read(span: Span) -> Reading | None:
         reading = genai.read_agent(span)
         reading.cause = name(get(names.CAUSE))
     elif get(names.INPUT_SOURCE):
-        return MessageReading(agent, run_id, _said(span.attributes, new_input(messages_in(get(names.INPUT_MESSAGES)))))
+        return MessageReading(agent, run_id, _said(span.attributes, said_in(messages_in(get(names.INPUT_MESSAGES)))))
     else:
         return None
     reading.agent, reading.run_id = agent, run_id
@@ -56,7 +57,7 @@ def _tool(span: Span) -> ToolReading:
 def _model(span: Span) -> ModelReading:
     attributes = span.attributes
     reading = genai.read_model(span)
-    reading.said = _said(attributes, list(reading.said))
+    reading.said = _said(attributes, reading.said)
     reading.opening = False  # Our spans never hold the history.
     reading.internal = attributes.get(names.INTERNAL) is True
     ids, tools = as_list(attributes.get(names.REQUESTED_IDS)), as_list(attributes.get(names.REQUESTED_TOOLS))
@@ -69,7 +70,7 @@ def _model(span: Span) -> ModelReading:
     return reading
 
 
-def _said(attributes: Attributes, said: list[Said]) -> list[Said]:
+def _said(attributes: Attributes, said: Sequence[Said]) -> Sequence[Said]:
     """With content off, the source or the fingerprint is all that shows a message."""
     if not said and (names.INPUT_SOURCE in attributes or names.FINGERPRINT_INPUT in attributes):
         return [Said(None, speaker_of(attributes.get(names.INPUT_SOURCE)))]

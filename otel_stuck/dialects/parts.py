@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_stuck.detect.facts import Request
-from otel_stuck.dialects.values import as_object, content, first, name
+from otel_stuck.dialects.values import ARRAY, LONGEST_PLACEHOLDER, OBJECT, as_object, content, first, name
 
 TEXT, REASONING, CALL, RESULT, MEDIA, OTHER = range(6)
 
@@ -27,10 +27,15 @@ _RESULT_KEYS = ("function_response", "functionResponse", "toolResult")
 
 def parts_of(message: Mapping[str, Any]) -> list[Part]:
     body = message.get("parts") or message.get("content")
-    if not isinstance(body, list | tuple):
+    # One long text is by far the commonest message, and the collector reads two for every model call.
+    if type(body) is list and len(body) == 1 and type(part := body[0]) is dict and "tool_calls" not in message:
+        text = part.get("content")
+        if type(text) is str and len(text) > LONGEST_PLACEHOLDER and part.get("type") == "text":
+            return [(TEXT, text)]
+    if not isinstance(body, ARRAY):
         body = [body] if body else []
     parts = list(map(_part, body))
-    if isinstance(calls := message.get("tool_calls"), list | tuple):
+    if isinstance(calls := message.get("tool_calls"), ARRAY):
         parts += [(CALL, request_of(as_object(call))) for call in calls]
     return parts
 
@@ -46,7 +51,7 @@ def request_of(call: Mapping[str, Any]) -> Request:
 
 
 def _part(part: Any) -> Part:
-    if not isinstance(part, dict | Mapping):
+    if not isinstance(part, OBJECT):
         return TEXT, content(part)
     label = part.get("type")
     if not isinstance(label, str):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from otel_stuck import conventions as names
 from otel_stuck.dialects import genai
-from otel_stuck.dialects.messages import messages_in, new_input
-from otel_stuck.dialects.readings import AgentReading, Reading
+from otel_stuck.dialects.messages import messages_in, said_in
+from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading
 from otel_stuck.dialects.tools import tool_reading
-from otel_stuck.dialects.values import content, name
+from otel_stuck.dialects.values import content, count, name
 from otel_stuck.spans import Span
 
 SCOPE = "pydantic-ai"
@@ -24,7 +24,9 @@ def read(span: Span) -> Reading | None:
         reading = genai.read_agent(span)
     else:
         reading = genai.read(span)
-    if isinstance(reading, AgentReading):
+    if isinstance(reading, ModelReading):
+        reading.reasoning_tokens = reading.reasoning_tokens or count(get("gen_ai.usage.details.reasoning_tokens"))
+    elif isinstance(reading, AgentReading):
         reading.task = _task(span)
         reading.answer = content(get("final_result"))
     return reading
@@ -34,5 +36,5 @@ def _task(span: Span) -> str | None:
     """The run's first message. Those before it are the history that the run was given."""
     start = span.attributes.get("pydantic_ai.new_message_index")
     messages = messages_in(span.attributes.get("pydantic_ai.all_messages"))[start if type(start) is int else 0 :]
-    asked = next((said for message in messages for said in new_input([message])), None)
+    asked = next((said for message in messages for said in said_in([message])), None)
     return name(asked.text) if asked else None

@@ -9,7 +9,12 @@ from typing import Any
 
 from otel_stuck.spans import Attributes
 
-_decode = json.JSONDecoder(strict=False).raw_decode
+# Spelled as tuples, since `list | tuple` would build a new union at every check.
+ARRAY = (list, tuple)
+OBJECT = (dict, Mapping)
+
+# The decoder's own scanner, which is in C: json.loads around it takes as long again for a short message.
+_scan = vars(json.JSONDecoder(strict=False))["scan_once"]
 # What instrumentations, and the Collector's redaction processor, put in place of content that they hide.
 _PLACEHOLDER = re.compile(
     r"""["']?(?:\*{3,}|redacted|[\[<_*]+(?:content[ _])?
@@ -17,7 +22,7 @@ _PLACEHOLDER = re.compile(
     [^\n]{0,60}[\]>_*])["']?""",
     re.IGNORECASE | re.VERBOSE,
 )
-_LONGEST_PLACEHOLDER = 90
+LONGEST_PLACEHOLDER = 90
 
 
 def name(value: Any) -> str | None:
@@ -29,7 +34,7 @@ def count(value: Any) -> int:
     if type(value) is int:
         return value if value > 0 else 0
     try:
-        return max(int(value or 0), 0)
+        return max(int(value), 0) if value else 0
     except (TypeError, ValueError, OverflowError):
         return 0
 
@@ -37,7 +42,7 @@ def count(value: Any) -> int:
 def content(value: Any) -> str | None:
     """Recorded content as text, or None where there is none or only a placeholder."""
     if isinstance(value, str):
-        return None if len(value) <= _LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(value) else value
+        return None if len(value) <= LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(value) else value
     if value is None:
         return None
     if isinstance(value, bytes):
@@ -54,8 +59,8 @@ def parsed(value: Any) -> Any:
         return value
     text = value.strip()
     try:
-        structure, end = _decode(text)
-    except (ValueError, RecursionError):
+        structure, end = _scan(text, 0)
+    except (StopIteration, ValueError, RecursionError):
         return None
     return structure if end == len(text) else None
 
@@ -63,7 +68,7 @@ def parsed(value: Any) -> Any:
 def as_object(value: Any) -> Mapping[str, Any]:
     """The object that the value is or spells, or else an empty one."""
     value = parsed(value)
-    return value if isinstance(value, dict | Mapping) else {}
+    return value if isinstance(value, OBJECT) else {}
 
 
 def as_list(value: Any) -> list[Any]:

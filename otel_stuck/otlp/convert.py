@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -46,7 +46,8 @@ def request_of(spans: Iterable[Span]) -> ExportTraceServiceRequest:
 
 
 def decode_span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
-    status, events, links = span.status, span.events, span.links
+    status = span.status if span.HasField("status") else None
+    events, links = span.events, span.links
     return Span(
         span.trace_id,
         span.span_id,
@@ -58,8 +59,8 @@ def decode_span(span: trace_pb2.Span, resource: Attributes, scope: str) -> Span:
         decode_attributes(span.attributes),
         resource,
         scope,
-        status.code,
-        status.message,
+        0 if status is None else status.code,
+        "" if status is None else status.message,
         [Event(e.name, e.time_unix_nano, decode_attributes(e.attributes)) for e in events] if events else (),
         [Link(link.trace_id, link.span_id) for link in links] if links else (),
         span.kind,
@@ -89,10 +90,11 @@ def encode_event(event: Event) -> trace_pb2.Span.Event:
     )
 
 
-def decode_attributes(attributes: Iterable[KeyValue]) -> dict[str, Any]:
+def decode_attributes(attributes: Sequence[KeyValue]) -> dict[str, Any]:
     """Arrays become lists and maps dictionaries."""
     # Most values are text, and asking for it costs half of asking which kind a value is.
-    return {pair.key: (value := pair.value).string_value or value.int_value or _decode(value) for pair in attributes}
+    # A slice is a list, whose iteration does not end in an exception as the container's does.
+    return {pair.key: (value := pair.value).string_value or value.int_value or _decode(value) for pair in attributes[:]}
 
 
 def encode_attributes(attributes: Attributes) -> list[KeyValue]:
