@@ -39,7 +39,7 @@ def main(options: argparse.Namespace) -> int:
         plan = reviewer.plan(session, agent_id, need_key=not options.dry_run)
         logger.info("%s%s", "Dry run. " * options.dry_run, plan.describe())
         if options.dry_run:
-            print(plan.instructions, plan.record.text, sep="\n\n")
+            print(plan.instructions, plan.message, sep="\n\n")
         else:
             print_review(reviewer.run(plan, options.force), make_console())
     except ReviewError as error:

@@ -68,7 +68,7 @@ def _agent(run: Run, settings: Settings) -> Agent:
 def _note_end(agent: Agent, run: Run, replies: Sequence[ModelReading]) -> None:
     span, turn = max(reversed(run.turns), key=lambda turn: (turn[0].is_open, turn[0].end_ns))
     # Work that began after the last turn's end belongs to a turn whose span has not come.
-    later = (reading for work, reading in run.work if work.start_ns > span.end_ns)
+    later = (reading for work, reading in run.work if work.start_ns >= span.end_ns and work.parent_id != span.span_id)
     woken = any(isinstance(reading, ModelReading) and reading.run_id and not reading.internal for reading in later)
     if span.is_open or woken:
         return
@@ -132,13 +132,13 @@ def _in_tree_order(agents: Iterable[Agent]) -> list[Agent]:
 
 def _place_in_time(session: Session, now_ns: int, patience_ns: int) -> None:
     findings = session.findings
-    # A stall that was found only now, on reading, says nothing of how long the session lived.
+    # A stall that lasts until this very reading must not make an old session look new.
     recorded = [finding for finding in findings if finding.rule != "stalled" or finding.end_ns < now_ns]
     session.start_ns = min(agent.start_ns for agent in session.agents)
     session.end_ns = max([agent.end_ns for agent in session.agents] + [finding.end_ns for finding in recorded])
     for finding in findings:
         finding.end_ns = max(finding.start_ns, min(finding.end_ns, session.end_ns))
-    alive = not session.untimed and now_ns - session.end_ns <= patience_ns
+    alive = not session.untimed and now_ns - max(agent.end_ns for agent in session.agents) <= patience_ns
     for agent in session.agents:
         agent.running = alive and agent.outcome is Outcome.UNKNOWN
 

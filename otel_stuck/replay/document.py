@@ -64,6 +64,7 @@ def _finding(finding: Finding, session: Session) -> dict[str, Any]:
         "rule": finding.rule,
         "severity": finding.severity.value,
         "count": finding.count,
+        "repeated_since": finding.repeated_since,
         "message": finding.message,
         "tool": finding.tool,
         **_times(finding, session),

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from otel_stuck import conventions
 from otel_stuck.detect.facts import Outcome
 from otel_stuck.replay.runs import Runs
-from otel_stuck.replay.session import Agent, Event, Finding, Severity
+from otel_stuck.replay.session import Agent, Event, EventKind, Finding, Severity
 from otel_stuck.spans import Attributes, Span
 
 # Rules whose count is not a number of like calls, so that the episode's end cannot be found by counting on.
-_UNCOUNTED = ("cycle", "stalled", "long_reasoning", "repeated_reply")
+_UNCOUNTED = ("long_reasoning", "repeated_reply")
+# Rules whose episode is followed by content while the agent runs, lest a loop look over at its threshold.
+_LOOPS = ("exact_repeat", "repeated_error", "no_progress")
 # Rules that cover every call in their range, whatever its tool.
 _ANY_TOOL = ("cycle", "exploration")
 
@@ -27,6 +29,7 @@ class Mark:
     run_id: str | None
     agent_span_id: bytes
     links: Sequence[bytes] = ()
+    final: bool = False  # its agent has ended, and said how it went on
     later: int = 0  # by how much the count grew after the finding was raised
 
     def place(self, runs: Runs) -> str | None:
@@ -77,7 +80,7 @@ def _mark(span: Span, attributes: Attributes, default_id: str, start_ns: int, en
 
 
 def _update(mark: Mark, last: Finding, agent_span: Span) -> None:
-    mark.agent_span_id = agent_span.span_id
+    mark.agent_span_id, mark.final = agent_span.span_id, True
     mark.later += last.count - mark.finding.count
     mark.finding.count, mark.finding.message, mark.finding.recovered = last.count, last.message, last.recovered
 
@@ -119,8 +122,23 @@ def _evidence(mark: Mark, events: Sequence[Event], places: Mapping[str, int]) ->
     def alike(indexes: range) -> Iterator[Event]:
         return (events[index] for index in indexes if index in linked or _is_like(events[index], last, finding.rule))
 
-    later = 0 if finding.rule in _UNCOUNTED else max(mark.later, 0)
-    return [*alike(range(linked[0], linked[-1] + 1)), *islice(alike(range(linked[-1] + 1, len(events))), later)]
+    evidence, after = list(alike(range(linked[0], linked[-1] + 1))), range(linked[-1] + 1, len(events))
+    if finding.rule == "cycle" or (finding.rule in _LOOPS and not mark.final):
+        repeats = _repeats(evidence, (events[index] for index in after))
+        finding.repeated_since = 0 if mark.final else len(repeats)
+        return evidence + repeats
+    return evidence + list(islice(alike(after), 0 if finding.rule in _UNCOUNTED else max(mark.later, 0)))
+
+
+def _repeats(evidence: Sequence[Event], after: Iterable[Event]) -> list[Event]:
+    """The calls that follow, for as long as each is one of the loop's. Unrecorded content is never equal."""
+    known = {_content(event) for event in evidence if event.result or event.error}
+    calls = (event for event in after if event.kind is EventKind.CALL)
+    return list(takewhile(lambda event: _content(event) in known, calls))
+
+
+def _content(event: Event) -> tuple[str | None, ...]:
+    return event.name, event.arguments, event.result, event.error
 
 
 def _is_like(event: Event, last: Event, rule: str) -> bool:

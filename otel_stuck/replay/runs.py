@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from otel_stuck import conventions, dialects
 from otel_stuck.content import as_text
-from otel_stuck.dialects.readings import AgentReading, MessageReading, ModelReading, Reading, ToolReading
+from otel_stuck.dialects.readings import AgentReading, MessageReading, ModelReading, ToolReading
 from otel_stuck.replay.ancestry import Ancestry
 from otel_stuck.spans import Span
 
@@ -173,8 +174,12 @@ def _asked_for(run: Run, step: Run) -> bool:
 
 
 def _continues(run: Run, step: Run) -> bool:
-    """Whether `step` is one step at most, and began when `run` had finished all that it was doing."""
-    (last_span, last), (first_span, first) = run.work[-1], step.work[0]
+    """Whether `step` is one step at most, and began when `run` was idle and has no later reply."""
+    first_span, first = step.work[0]
+    before = bisect_right(run.work, first_span.start_ns, key=lambda work: work[0].start_ns)
+    last_span, last = run.work[before - 1]
+    if _replies(run.work[before : before + _STEP_SPANS]):
+        return False
     if last_span.is_open or last_span.end_ns > first_span.start_ns or len(step.work) > _STEP_SPANS:
         return False
     if first.agent and last.agent and first.agent != last.agent:

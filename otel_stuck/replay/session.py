@@ -41,6 +41,7 @@ class Finding:
     end_ns: int
     agent_id: str = ""
     tool: str | None = None
+    repeated_since: int = 0  # like calls beyond `count`, while the agent has not ended
     recovered: bool = False
     propagated: bool = False
     inferred: bool = False

@@ -87,7 +87,8 @@ class Wording:
 
 def remarks(finding: Finding) -> list[str]:
     flags = {"recovered": finding.recovered, "began in a subagent": finding.propagated, "inferred": finding.inferred}
-    return [remark for remark, holds in flags.items() if holds]
+    since = [f"{counted(finding.repeated_since, 'more call')} like it since"] if finding.repeated_since else []
+    return since + [remark for remark, holds in flags.items() if holds]
 
 
 def contents(event: Event) -> dict[str, str]:

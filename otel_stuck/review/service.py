@@ -12,7 +12,7 @@ from otel_stuck.review import store
 from otel_stuck.review.answer import read_answer
 from otel_stuck.review.clients import ask
 from otel_stuck.review.errors import ReviewError
-from otel_stuck.review.instructions import instructions
+from otel_stuck.review.instructions import CLOSING, instructions
 from otel_stuck.review.providers import Endpoint, choose_endpoint
 from otel_stuck.review.record import Record, tokens_in, write_record
 from otel_stuck.settings import Settings
@@ -46,12 +46,16 @@ class Plan:
         return shown_url(self.endpoint.base_url)
 
     @property
+    def message(self) -> str:
+        return f"{self.record.text}\n{CLOSING}"
+
+    @property
     def characters(self) -> int:
-        return len(self.instructions) + len(self.record.text)
+        return len(self.instructions) + len(self.message)
 
     @property
     def tokens(self) -> int:
-        return tokens_in(self.instructions + self.record.text)
+        return tokens_in(self.instructions + self.message)
 
     def describe(self) -> str:
         size = f"{self.characters:,} characters (about {self.tokens:,} tokens)"
@@ -81,7 +85,7 @@ class Reviewer:
             endpoint.require_key()
         told = instructions(session.agents[0], whole_session=agent is None)
         reusable = {} if agent else {r.agent_id: r for r in self.stored(session) if r.agent_id and not r.stale}
-        record = write_record(session, agent, reusable, self._settings.ai_input_tokens - tokens_in(told))
+        record = write_record(session, agent, reusable, self._settings.ai_input_tokens - tokens_in(told + CLOSING))
         return Plan(session, agent_id, endpoint, told, record, store.digest_of(session, agent))
 
     def current(self, session: Session, agent_id: str | None) -> Review | None:
@@ -98,7 +102,7 @@ class Reviewer:
                 return review
             plan.endpoint.require_key()
             store.check_writable(trace_id, plan.agent_id)
-            answer = ask(plan.endpoint, plan.instructions, plan.record.text, self._settings)
+            answer = ask(plan.endpoint, plan.instructions, plan.message, self._settings)
             sections, dropped = read_answer(answer, plan.record.citable)
             review = Review(
                 trace_id=trace_id,
