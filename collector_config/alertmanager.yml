@@ -3,6 +3,8 @@
 route:
   receiver: pipeline
   group_by: [alertname]
+  group_wait: 30s
+  group_interval: 5m
   routes:
     - matchers: ['alertname="AgentStuck"']
       receiver: agents

@@ -13,6 +13,10 @@ exporters:
   load_balancing:
     # Never `service`: that would split the agents of one run.
     routing_key: traceID
+    # Both queues, this one and the one below, are on by default. They are in memory and reorder requests. Without
+    # them, a sender is answered only once its spans are on a collector's disk, and is told to retry if they are not.
+    sending_queue:
+      enabled: false
     resolver:
       static:
         hostnames:
@@ -23,8 +27,6 @@ exporters:
         tls:
           insecure: true
         timeout: 30s
-        # The default queue is in memory and reorders requests. Without it, a sender is answered only once its spans
-        # are on a collector's disk, and is told to retry if they are not.
         sending_queue:
           enabled: false
         # Retrying a dead collector here would hold up the spans that are meant for the others.

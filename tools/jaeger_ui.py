@@ -37,16 +37,14 @@ def _copy_from_old_server(folder: Path) -> None:
     variables = {"SPAN_STORAGE_TYPE": "memory", "JAEGER_DISABLED": "true"}
     with tempfile.TemporaryDirectory() as scratch, Process(command, Path(scratch, "log"), variables) as server:
         index = server.wait_for(lambda: fetch(url), what="jaeger-query to start")
-        # The old server has filled in its own version. The placeholder lets the new one do so.
-        (folder / "index.html").write_bytes(
-            re.sub(rb"JAEGER_VERSION = \{.*?\};", b"JAEGER_VERSION = DEFAULT_VERSION;", index)
-        )
+        (folder / "index.html").write_bytes(index)
         _copy_listing(f"{url}/static/", folder / "static")
 
 
 def _copy_listing(url: str, folder: Path) -> None:
     folder.mkdir()
-    for name in re.findall(r'<a href="([\w][\w.~-]*/?)">', _get(url).decode()):
+    # The listing shows the compressed files, which are served under their plain names.
+    for name in re.findall(r'<a href="(\w[\w.~-]*?/?)(?:\.gz)?">', _get(url).decode()):
         if name.endswith("/"):
             _copy_listing(url + name, folder / name)
         elif not name.endswith(".map"):

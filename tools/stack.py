@@ -69,6 +69,9 @@ def run_natively(scale: bool, free_ports: bool) -> int:
 
 def announce(url: Callable[[str, int], str], scale: bool, data: str) -> None:
     entry = "balancer" if scale else "collector"
+    variables = f"OTEL_EXPORTER_OTLP_ENDPOINT={url(entry, 4318)}"
+    if not url("jaeger", 16686).endswith(":16686"):
+        variables += f" OTEL_STUCK_JAEGER_URL={url('jaeger', 16686)}"
     print(
         f"The stack is up.\n"
         f"  OTLP gRPC     {url(entry, 4317)}\n"
@@ -77,7 +80,7 @@ def announce(url: Callable[[str, int], str], scale: bool, data: str) -> None:
         f"  Prometheus    {url('prometheus', 9090)}\n"
         f"  Alertmanager  {url('alertmanager', 9093)}\n"
         f"  Data          {data}\n\n"
-        f"In another terminal: OTEL_EXPORTER_OTLP_ENDPOINT={url(entry, 4318)} make demo\n"
+        f"In another terminal: {variables} make demo\n"
         f"Notifications appear below. Ctrl-C stops the stack and keeps its data.\n",
         flush=True,
     )

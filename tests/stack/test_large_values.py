@@ -1,0 +1,63 @@
+"""The shipped stack loses no span to the size limit of Jaeger's storage, wherever in the span the large value is."""
+
+import pytest
+
+from otel_stuck.spans import Event
+from tests.support.services import Jaeger
+from tests.support.stack import Agent, post, running
+
+BIG = 70_000
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("large"), ["jaeger", "collector"]) as stack:
+        yield stack
+
+
+def test_jaeger_alone_does_lose_such_a_span(stack):
+    span = Agent("direct").call("read", "book", "x" * BIG)
+
+    assert post(stack.layout.url("jaeger", 4318), [span]) == 503
+    assert Jaeger(stack).spans(span.trace_id.hex()) == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({"attributes": {"prompt": "x" * BIG}}, id="text"),
+        pytest.param({"attributes": {"prompt": "书" * (BIG // 3)}}, id="few characters, many bytes"),
+        pytest.param({"attributes": {"image": b"\xff" * 40_000}}, id="bytes, which are indexed as hex"),
+        pytest.param({"attributes": {"lines": ["x" * 700] * 100}}, id="a list of short texts"),
+        pytest.param({"attributes": {"lines": ['"<\x01' * 5_000]}}, id="a list that grows as JSON"),
+        pytest.param({"attributes": {"vector": [0.123456789012345] * 4_000}}, id="a list of numbers"),
+        pytest.param({"attributes": {"message": {"parts": [{"text": "x" * BIG}]}}}, id="a map"),
+        pytest.param({"attributes": {"k" * BIG: "v"}}, id="a key"),
+        pytest.param({"resource": {"service.name": "large", "process.command_line": "x" * BIG}}, id="the resource"),
+        pytest.param({"events": [Event("exception", 1, {"exception.stacktrace": "x" * BIG})]}, id="an event"),
+        pytest.param({"events": [Event("x" * BIG, 1, {})]}, id="an event's name"),
+        pytest.param({"status": 2, "status_message": "x" * BIG}, id="the status"),
+        pytest.param({"name": "x" * BIG}, id="the name"),
+    ],
+)
+def test_through_the_collector_the_span_is_stored_and_the_cut_is_marked(stack, fields):
+    span = Agent("large").call("read", "book", "short")
+    for name, value in fields.items():
+        setattr(span, name, value)
+
+    assert post(stack.layout.url("collector", 4318), [span]) == 200
+
+    (kept,) = Jaeger(stack).wait_for_spans(span.trace_id.hex(), 1)
+    assert kept.span_id == span.span_id
+    assert "stuck.truncated" in {**kept.attributes, **kept.resource}
+
+
+def test_a_request_larger_than_the_usual_grpc_limit_is_stored_whole(stack):
+    agent = Agent("many")
+    spans = [agent.call("render", f"page-{n}", f"{n} " + "x" * 50_000) for n in range(120)]
+
+    assert post(stack.layout.url("collector", 4318), spans) == 200
+
+    kept = Jaeger(stack).wait_for_spans(agent.trace_id.hex(), len(spans))
+    results = {span.span_id: span.attributes.get("gen_ai.tool.call.result") for span in kept}
+    assert all(results[span.span_id] == span.attributes["gen_ai.tool.call.result"] for span in spans)

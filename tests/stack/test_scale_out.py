@@ -1,0 +1,121 @@
+"""The stock Collector, on the shipped balancer.yaml, in front of two of ours."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from tests.support.processes import wait_until
+from tests.support.services import Jaeger
+from tests.support.stack import Agent, findings_in, post, running, total
+
+COLLECTORS = ("collector", "collector-2")
+STORIES = {
+    "exact_repeat": [("test", "all", "2 failed")] * 4,
+    "cycle": [("build", "app", "built"), ("check", "app", "stale")] * 3,
+    "repeated_error": [("fetch", f"page-{n}", "Error: connection refused", True) for n in range(3)],
+    "permission_denied": [("deploy", "prod", "Error: Permission denied", True)],
+    None: [("render", "film", f"frame {n}") for n in range(5)],
+}
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("scaled"), ["jaeger", *COLLECTORS, "balancer"]) as stack:
+        yield stack
+
+
+def interleaved(service, count):
+    """Requests that mix `count` traces, each in its own order, and the rule that each trace should give."""
+    traces, expected = [], {}
+    for number in range(count):
+        rule, calls = list(STORIES.items())[number % len(STORIES)]
+        main = Agent(service)
+        worker = Agent(service, "worker", main)
+        traces.append([*(worker.call(*call) for call in calls), *worker.end(), *main.end()])
+        expected[main.trace_id] = rule
+    turns = [trace for trace in traces for _ in trace]
+    random.Random(8).shuffle(turns)
+    spans = [trace.pop(0) for trace in turns]
+    return [spans[start : start + 25] for start in range(0, len(spans), 25)], expected
+
+
+def stored(stack, service, requests):
+    """The service's spans in Jaeger, once every queue is empty. All that were sent must be among them."""
+    jaeger, sent = Jaeger(stack), {span.span_id for request in requests for span in request}
+    queues = [stack.layout.url(name, 4318) for name in COLLECTORS if name in stack.processes]
+    wait_until(lambda: not any(total(url, "otel_stuck_queue_requests") for url in queues), 180, "the queues to empty")
+    spans = jaeger.search(service)
+    assert sent - {span.span_id for span in spans} == set()
+    return spans
+
+
+def described(spans):
+    # A finding names its agent's span only if that had arrived by then, which depends on the network.
+    untimed = {"stuck.agent_span_id": None}
+    return {
+        (span.trace_id, span.span_id): (span.name, span.status, span.start_ns, span.end_ns, span.attributes | untimed)
+        for span in findings_in(spans)
+    }
+
+
+def test_two_instances_give_exactly_the_findings_of_one(stack, tmp_path):
+    requests, expected = interleaved("shared-load", 200)
+    urls = [stack.layout.url(name, 4318) for name in COLLECTORS]
+    before = [total(url, "otel_stuck_spans_received_total") for url in urls]
+
+    assert {post(stack.layout.url("balancer", 4318), request) for request in requests} == {200}
+    of_two = stored(stack, "shared-load", requests)
+    with running(tmp_path, ["jaeger", "collector"]) as single:
+        assert {post(single.layout.url("collector", 4318), request) for request in requests} == {200}
+        of_one = stored(single, "shared-load", requests)
+
+    assert described(of_two) == described(of_one)
+    found = Counter((span.trace_id, span.attributes["stuck.rule"]) for span in findings_in(of_two))
+    assert found == Counter((trace_id, rule) for trace_id, rule in expected.items() if rule)
+    shares = [total(url, "otel_stuck_spans_received_total") - old for url, old in zip(urls, before, strict=True)]
+    assert sum(shares) == sum(map(len, requests))
+    assert min(shares) > sum(shares) / 5
+
+
+def test_no_acknowledged_span_is_lost_when_an_instance_is_killed(stack):
+    requests, _ = interleaved("killed", 60)
+    balancer, half = stack.layout.url("balancer", 4318), len(requests) // 2
+
+    # With Jaeger away, what has been acknowledged exists only in the collectors' queues.
+    stack.processes["jaeger"].stop()
+    assert {post(balancer, request) for request in requests[:half]} == {200}
+    assert total(stack.layout.url("collector-2", 4318), "otel_stuck_queue_requests") > 0
+    stack.processes["collector-2"].kill()
+    assert post(balancer, requests[half]) == 503
+    stack.start("collector-2")
+    stack.start("jaeger")
+    for request in requests[half:]:
+        wait_until(lambda spans=request: post(balancer, spans) == 200, 180, "the balancer to take a request")
+
+    # The request that was refused in part came twice to the other instance.
+    kept = stored(stack, "killed", requests)
+    assert max(Counter(span.trace_id for span in findings_in(kept)).values()) == 1
+    assert len({span.span_id for span in kept}) == len(kept)
+
+
+def test_a_loop_that_goes_on_is_found_after_a_restart_and_the_other_instance_never_stops(stack):
+    agents = [Agent("restarted") for _ in range(40)]
+    balancer, jaeger = stack.layout.url("balancer", 4318), Jaeger(stack)
+
+    def round_of_calls():
+        return [agent.call("test", "all", "2 failed") for agent in agents]
+
+    def flagged():
+        return {span.trace_id for span in findings_in(jaeger.search("restarted"))}
+
+    assert post(balancer, round_of_calls() + round_of_calls()) == 200
+    stack.processes["collector-2"].kill()
+    assert post(balancer, round_of_calls()) == 503
+    assert 0 < len(wait_until(flagged)) < len(agents)
+
+    stack.start("collector-2")
+    calls = round_of_calls() + round_of_calls() + round_of_calls()
+    wait_until(lambda: post(balancer, calls) == 200, 180, "the balancer to take a request")
+    wait_until(lambda: len(flagged()) == len(agents), what="a finding in every trace")
+    assert len(findings_in(jaeger.search("restarted"))) == len(agents)
