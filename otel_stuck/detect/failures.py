@@ -48,7 +48,7 @@ _DENIAL = re.compile(
 )
 _ALL_CLEAR = re.compile(r"\b(?:passed|passing|no issues|build succe\w{2,6})\b|^(?:ok|pass)\b", re.MULTILINE)
 _COMPLAINT = re.compile(r"(?<!\b0 )(?<!\bno )\b(?:fail\w{0,4}|errors?)\b(?![:=] ?0\b)")
-_WORD = re.compile(r"[\w./\\~@+-]+")
+_WORD = re.compile(r"(?:[A-Za-z]:(?=\\))?[\w./\\~@+-]+")
 _LINE_NUMBER = re.compile(
     r"(?:\b[Ll]ines? |\bcol(?:umn)? |\bchar |(?:(?<=\0)|\.[a-z]{1,4})[:(])\d{1,9}(?:[:,-]\d{1,9})?"
 )

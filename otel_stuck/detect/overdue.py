@@ -22,7 +22,8 @@ def inferred_silences(
     wrapped = {
         fact.call_id: fact
         for group in open_groups
-        for fact in group.waiting
+        if _last_reply(group) is None
+        for fact in group.facts()
         if isinstance(fact, ToolCall) and fact.call_id
     }
     silences = {group: _silence(context, group, wrapped) for group in open_groups}

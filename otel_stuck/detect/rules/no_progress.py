@@ -89,7 +89,10 @@ def _enough(history: History, same: Sequence[Call]) -> bool:
     threshold = history.settings.no_progress_threshold
     if len(same) < threshold:
         return False
-    return history.weigh(same) >= history.needed(threshold, same[-1].patient or _in_waiting_cycle(history, same))
+    if not same[-1].patient and not _in_waiting_cycle(history, same):
+        return history.weigh(same) >= threshold
+    since = len(history.calls) - history.calls.index(same[0])
+    return history.weigh(same) >= history.needed(threshold, patient=True) and not _may_become_cycle(history, since // 2)
 
 
 def _in_waiting_cycle(history: History, same: Sequence[Call]) -> bool:

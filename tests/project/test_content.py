@@ -1,0 +1,115 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otel_stuck.content import CAPTURE_VARIABLE, as_text, both_ends, preview, wants_content
+from otel_stuck.settings import Settings
+from otel_stuck.sources.messages import whole_message
+from otel_stuck.text import duration, one_line
+
+SECRET = "A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"OPENAI_API_KEY={SECRET}",
+        f"use sk-{SECRET} for it",
+        f"ghp_{SECRET}",
+        f"curl -H 'Authorization: Bearer {SECRET}'",
+        f"postgres://app:{SECRET}@db/orders",
+        f"mysql --password {SECRET}",
+        f"password: 'two words {SECRET}'",
+        f"eyJhbGciOiJIUzI1NiJ9.{SECRET}.sig",
+        f"-----BEGIN RSA PRIVATE KEY-----\n{SECRET}\n-----END RSA PRIVATE KEY-----",
+        json.dumps({"auth": {"client_secret": SECRET}}),
+        json.dumps({"body": json.dumps({"apiKey": SECRET})}),
+    ],
+)
+def test_secrets_are_masked_wherever_the_cut_falls(text):
+    for limit in range(8, len(text) + 40):
+        assert SECRET[:4] not in preview(text, limit)
+    assert "[masked]" in preview(text, 1500)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["max_tokens: 4096", "the token is spent", "Basic understanding", "task-with-a-very-long-name", '{"key":  1}'],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert preview(text, 1500) == text
+
+
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text(max_size=300) | st.sampled_from(["password: ", "token=abcdef", "\ud800"]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=8) | st.just("token"), inner),
+)
+
+
+@given(st.lists(VALUES) | st.dictionaries(st.text(max_size=8), VALUES), st.integers(8, 400))
+def test_cut_json_stays_json_and_within_its_limit(value, limit):
+    shown = preview(as_text(value), limit)
+
+    json.loads(shown.encode())
+    assert len(shown) <= limit
+
+
+def test_cut_json_keeps_the_members_after_a_long_one():
+    shown = json.loads(preview(json.dumps({"content": "x" * 9000, "path": "a.py"}), 1500))
+
+    assert (shown["path"], shown["content"][-2:]) == ("a.py", "x…")
+
+
+def test_huge_json_stays_json():
+    assert json.loads(preview(json.dumps(["x"] * 10**6), 1500))["truncated"].startswith('["x", "x"')
+
+
+@pytest.mark.parametrize("unit", ["x", "汉", "\x00", '"'])
+def test_a_task_fits_an_attribute_that_jaeger_keeps(unit):
+    assert 30_000 < len(whole_message("user", unit * 10**5).encode()) < 34_000
+
+
+def test_reasoning_keeps_both_ends():
+    shown = both_ends("start" + "." * 9000 + "end", 400)
+
+    assert (shown[:5], shown[-3:], len(shown) <= 801) == ("start", "end", True)
+
+
+def test_anything_becomes_text():
+    class Sullen:
+        def __str__(self):
+            raise RuntimeError
+
+    ring = []
+    ring.append(ring)
+
+    assert [as_text(value) for value in (b"\xff", {(1, 2): 3}, ring)] == ["\\xff", "{(1, 2): 3}", "[[...]]"]
+    assert "Sullen object" in as_text({"a": Sullen()})
+
+
+@pytest.mark.parametrize(
+    ("content", "variable", "default", "wanted"),
+    [
+        (None, "", True, True),
+        (None, "NO_CONTENT", True, False),
+        (None, "SPAN_ONLY", False, True),
+        ("none", "true", True, False),
+    ],
+)
+def test_who_decides_on_content(monkeypatch, content, variable, default, wanted):
+    monkeypatch.setenv(CAPTURE_VARIABLE, variable)
+
+    assert wants_content(Settings(content=content), default) is wanted
+
+
+def test_terminal_escapes_are_spelled_out():
+    assert one_line("a\n\x1b]0;x\x07\u202eb") == "a \\x1b]0;x\\x07\\u202eb"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"), [(0.25, "250 ms"), (59.99, "1 min"), (61, "1 min 1 s"), (7260, "2 h 1 min")]
+)
+def test_durations(seconds, text):
+    assert duration(int(seconds * 1e9)) == text
