@@ -60,7 +60,8 @@ function update(node, name, child) {
 }
 
 function setProp(node, prop, value) {
-  if (prop.startsWith("on")) node[prop] = value ?? null;
+  // A handler that happened to return false would cancel its event.
+  if (prop.startsWith("on")) node[prop] = value ? (event) => void value(event) : null;
   // The content security policy forbids the style attribute, but not the style object.
   else if (prop === "style") node.style.cssText = value ?? "";
   else if (value == null || value === false) node.removeAttribute(prop);

@@ -23,7 +23,7 @@ export function reviewCard(session, reviews, agent = "") {
     h("div", { role: "status" },
       offered?.plan && confirmation(offered),
       waiting && h("p.notice", {}, `Waiting for ${request.model}…`),
-      error && h("p.notice.failed", {}, badge("external", "No review"), " ", error)),
+      error && h("p.notice.failed", {}, badge("external", "No review:"), " ", error)),
     review && reviewText(session, review));
 }
 

@@ -1,0 +1,49 @@
+from contextlib import ExitStack
+
+import pytest
+
+from otel_stuck.page.document import render_html
+from otel_stuck.replay.load import load_sessions
+from otel_stuck.settings import Settings
+from tests.support.view import viewing
+
+
+@pytest.fixture
+def page(page):
+    """A page that fails the test on a script error or a breach of its content security policy."""
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    yield page
+    assert faults == []
+
+
+@pytest.fixture
+def view(page):
+    """`view(source)` starts the command and opens the address that it prints."""
+    with ExitStack() as running:
+
+        def start(*arguments, env=None):
+            process = running.enter_context(viewing(*arguments, env=env))
+            page.goto(process.url)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def saved(page, tmp_path):
+    """`saved(source)` opens the source as one HTML file."""
+
+    def open_file(source, agent_id=None, **settings):
+        sessions = load_sessions([str(source)], Settings(), on_problem=pytest.fail)
+        path = tmp_path / "replay.html"
+        path.write_text(render_html(sessions, Settings(**settings), agent_id), encoding="utf-8")
+        page.goto(path.as_uri())
+
+    return open_file
+
+
+@pytest.fixture
+def recording(tmp_path):
+    return tmp_path / "crew.otlp.jsonl"
