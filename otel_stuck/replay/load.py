@@ -28,10 +28,11 @@ def load_sessions(
 ) -> Iterator[Session]:
     """One session at a time, for each trace that has an agent.
 
-    `on_problem` hears of a bad line or file. A source that cannot be read at all raises InputError if it is the only
-    one, and otherwise goes to `on_unreadable`, or else to `on_problem`.
+    `on_problem` hears of a bad line or file. A source that cannot be read, or not to its end, goes to `on_unreadable`,
+    or else to `on_problem`. When it is the only source and gave no session, it raises InputError instead.
     """
     now_ns = time.time_ns() if now_ns is None else now_ns
+    nothing_else = len(sources) == 1
     for source in dict.fromkeys(sources):
         shown = shown_url(source) if is_jaeger_url(source) else source
         try:
@@ -40,9 +41,10 @@ def load_sessions(
             ):
                 session = session_of(spans, settings, now_ns, shown)
                 if session.agents and (session.untimed or session.end_ns >= (since_ns or 0)):
+                    nothing_else = False
                     yield session
         except InputError as error:
-            if len(sources) == 1:
+            if nothing_else:
                 raise
             (on_unreadable or on_problem)(str(error))
 

@@ -82,6 +82,16 @@ def test_an_unreadable_source_gives_status_2_after_the_others_are_reported(repor
     assert "missing.json" in err
 
 
+def test_a_source_that_breaks_off_still_gives_whole_json(report, tmp_path):
+    run = {"id": "first", "messages": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}
+    path = tmp_path / "runs.jsonl"
+    path.write_text(f"{json.dumps(run)}\n" * 2 + "noise\n" * 100)
+    status, out, err = report(path, "--format", "json")
+
+    assert (status, json.loads(out)["traces"][0]["source_id"]) == (2, "first")
+    assert "stopped at line" in err
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

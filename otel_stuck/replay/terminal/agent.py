@@ -31,14 +31,17 @@ def print_agent(session: Session, agent: Agent, console: Console) -> None:
     for segment in agent.segments:
         show(console, "", Text.assemble((f"Segment {segment.number}", "bold underline"), "  ", segment.summary))
         for event in segment.events:
-            _show_event(console, words, event)
+            show(console, _headline(words, event))
+            show(console, *(_content(name, text) for name, text in contents(event).items()), indent=4)
 
 
-def _show_event(console: Console, words: Wording, event: Event) -> None:
+def _headline(words: Wording, event: Event) -> Text:
     marks = [plain(f"{SIGNS[f.severity]} {f.rule}", COLOURS[f.severity]) for f in event.findings]
-    show(console, Text("  ").join([Text(words.at(event.start_ns, event.id), "dim"), plain(words.event(event)), *marks]))
-    for name, text in contents(event).items():
-        show(console, Text.assemble((f"{name}: ", "dim"), plain(text, limit=_CONTENT_CHARACTERS)), indent=4)
+    return Text("  ").join([Text(words.at(event.start_ns, event.id), "dim"), plain(words.event(event)), *marks])
+
+
+def _content(name: str, text: str) -> Text:
+    return Text.assemble((f"{name}: ", "dim"), plain(text, limit=_CONTENT_CHARACTERS))
 
 
 def print_review(review: Review, console: Console) -> None:

@@ -30,15 +30,22 @@ def make_console(file: IO[str] | None = None) -> Console:
 
 def show(console: Console, *items: RenderableType, indent: int = 0) -> None:
     """Print without the spaces that fill each line, and with plain signs where the encoding has no others."""
-    for item in items:
-        if not item:
-            console.line()
-        for segments in console.render_lines(Padding.indent(item, indent), pad=False):
-            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-            if console.options.ascii_only:
-                line.plain = line.plain.translate(_ASCII)
-            line.rstrip()
-            console.print(line, soft_wrap=True)
+    lines = [line for item in items for line in _lines(console, item, indent)]
+    for line in lines:
+        line.rstrip()
+    text = Text("\n").join(lines)
+    if not console.encoding.startswith("utf"):
+        text.plain = text.plain.translate(_ASCII)
+    if lines:
+        console.print(text, soft_wrap=True)
+
+
+def _lines(console: Console, item: RenderableType, indent: int) -> list[Text]:
+    item = Text(item) if isinstance(item, str) else item
+    if isinstance(item, Text) and item.plain.isprintable() and item.cell_len + indent <= console.width:
+        return [Text.assemble(" " * indent, item)]  # most lines fit, and laying one out takes a millisecond
+    rendered = console.render_lines(Padding.indent(item, indent), pad=False)
+    return [Text.assemble(*((segment.text, segment.style or "") for segment in line)) for line in rendered]
 
 
 def plain(text: str, style: str = "", limit: int | None = None) -> Text:

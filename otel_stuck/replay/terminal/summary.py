@@ -89,7 +89,8 @@ class Summary:
         tools = self._tools[key]
         named = [f"{one_line(tool, 40)} {count:,}" for tool, count in tools.most_common(_TOOLS_SHOWN)]
         named += [f"{len(tools) - len(named):,} more"] * (len(tools) > len(named))
-        return [badge(key[0]), plain(key[1]), f"{self._findings[key]:,}", f"{self._runs_with[key]:,}", ", ".join(named)]
+        counts = [f"{self._findings[key]:,}", f"{self._runs_with[key]:,}"]
+        return [badge(key[0]), plain(key[1]), *counts, Text(", ".join(named))]
 
 
 def _row(session: Session) -> _Row:
