@@ -29,7 +29,7 @@ tests:
             exp_annotations:
               summary: "test-fixer in release-bot: exact_repeat on bash"
               description: &expiry This alert ends by itself after five minutes, whether or not the agent has recovered.
-              trace_url: http://localhost:16686/trace/aa11?uiFind=f1
+              trace_url: http://localhost:16686/trace/aa11?uiFind=f1%20-stuck.finding_id
       - {eval_time: 6m, alertname: AgentStuck}
 
   - name: a finding in a lane of its own names the application, and a resend is the same alert
@@ -59,7 +59,7 @@ tests:
             exp_annotations:
               summary: "main in release-bot: stalled"
               description: *expiry
-              trace_url: http://localhost:16686/trace/bb22?uiFind=f2
+              trace_url: http://localhost:16686/trace/bb22?uiFind=f2%20-stuck.finding_id
 
   - name: a collector is down after a minute, but not during a restart or when its profile is off
     interval: 30s

@@ -23,8 +23,10 @@ groups:
             {{ $labels.service_namespace }}{{ else }}{{ $labels.service_name }}{{ end }}:
             {{ $labels.stuck_rule }}{{ with $labels.stuck_tool }} on {{ . }}{{ end }}
           description: This alert ends by itself after five minutes, whether or not the agent has recovered.
-          # The address at which the people who are paged reach Jaeger.
-          trace_url: http://localhost:16686/trace/{{ $labels.stuck_trace_id }}?uiFind={{ $labels.stuck_finding_id }}
+          # The address at which the people who are paged reach Jaeger. The last term keeps the page from jumping
+          # to the agent's span, whose event holds the same id.
+          trace_url: "http://localhost:16686/trace/{{ $labels.stuck_trace_id }}\
+            ?uiFind={{ $labels.stuck_finding_id }}%20-stuck.finding_id"
 
   - name: pipeline
     rules:

@@ -39,7 +39,9 @@ def test_the_demo_raises_the_alert_and_shows_red_on_the_first_screen(page):
         expect(yellow.locator(".SpanBarRow--errorIcon")).to_have_count(0)
 
         page.goto(alert[1])
-        expect(page.locator(".detail-row").get_by_text("stuck.message").first).to_be_in_viewport()
+        expect(page.locator(".detail-row")).to_have_count(1)
+        expect(page.locator(".detail-row").get_by_text("stuck.message")).to_be_in_viewport()
+        expect(red).to_be_in_viewport()
 
         assert stack.stop(120) == 0
     assert not any(is_listening(int(url.rpartition(":")[2])) for url in urls.values())
