@@ -13,6 +13,7 @@ from otel_stuck.marking.checker import Checker
 from otel_stuck.settings import Settings
 from otel_stuck.sources.dsh.conversation import Conversation
 from otel_stuck.sources.dsh.folders import Family, Finder
+from otel_stuck.sources.dsh.writers import Writers
 from otel_stuck.sources.resources import wants_lanes
 from otel_stuck.spans import SECOND_NS, Span, derive_trace_id
 
@@ -28,9 +29,9 @@ class News(NamedTuple):
 
 
 class _Followed:
-    def __init__(self, family: Family, settings: Settings, on_problem: OnProblem) -> None:
+    def __init__(self, family: Family, settings: Settings, writers: Writers, on_problem: OnProblem) -> None:
         self.family = family
-        self.conversation = Conversation(settings, on_problem, following=True)
+        self.conversation = Conversation(settings, writers, on_problem, following=True)
         self._checker = Checker(settings, lanes=wants_lanes(settings))
         self._stall_ns = settings.stall_seconds * SECOND_NS
 
@@ -56,6 +57,7 @@ class Watch:
         self._finders = [Finder(path, on_problem) for path in paths]
         self._settings = settings
         self._on_problem = on_problem
+        self._writers = Writers()
         self._finished = dict(finished)
         self._scans: list[list[Family]] = [[] for _ in paths]
         self._families: dict[bytes, Family] = {}
@@ -76,7 +78,7 @@ class Watch:
         deadline = time.monotonic() + _SLICE_SECONDS
         while self._backlog:
             _, family = self._backlog.popitem()
-            self._advance(_Followed(family, self._settings, self._on_problem), now_ns, news)
+            self._advance(_Followed(family, self._settings, self._writers, self._on_problem), now_ns, news)
             if time.monotonic() > deadline:
                 break
         return news

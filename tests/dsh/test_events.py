@@ -95,6 +95,18 @@ def test_reasoning_is_estimated_when_it_is_not_counted(reasoning, usage, tokens,
     assert named(spans_in(tmp_path), "chat")[0].attributes["gen_ai.usage.reasoning.output_tokens"] == tokens
 
 
+@pytest.mark.parametrize(
+    "meta", [{"lines": [{"text": '},"sourceEventSeqs":'}]}, {"a": {}, "sourceEventSeqs": [1]}, None]
+)
+def test_the_copy_of_a_result_for_the_screen_changes_nothing(meta, tmp_path):
+    log, text = Writer(tmp_path).begin(), 'a},"meta":{b'
+    ((seq, _),) = log.ask(("read", {}))
+    message = {"content": [{"type": "text", "text": text}], "isError": False}
+    log.log("tool/result", {"sourceEventSeqs": [seq]}, message=message, meta=meta)
+
+    assert named(spans_in(tmp_path), "execute_tool")[0].attributes["gen_ai.tool.call.result"] == text
+
+
 def test_cached_tokens_are_input(tmp_path):
     Writer(tmp_path).begin().reply(usage={"inputTokens": 5, "cacheReadTokens": 100, "cacheWriteTokens": 20})
 

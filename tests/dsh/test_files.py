@@ -10,7 +10,7 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_stuck.sources.dsh import is_dsh, logs
+from otel_stuck.sources.dsh import frames, is_dsh, strays_in
 from otel_stuck.sources.dsh.session import EVENT_TYPES
 from tests.support.dsh import (
     HOMES,
@@ -55,6 +55,16 @@ def test_a_log_is_told_by_its_content(tmp_path):
     assert [is_dsh(tmp_path / name) for name in ("saved.txt", "session.jsonl", ".", "none")] == [True] + [False] * 3
 
 
+def test_other_files_among_the_sessions_are_left_for_other_readers(tmp_path):
+    project = Writer(tmp_path).path.parents[1]
+    for folder in (tmp_path, project):
+        (folder / "run.otlp.jsonl").touch()
+        (folder / "settings.json").touch()
+
+    assert [path.name for path in strays_in(tmp_path)] == ["run.otlp.jsonl"]
+    assert [path.name for path in strays_in(project)] == ["run.otlp.jsonl", "settings.json"]
+
+
 def test_only_the_highest_format_of_a_session_is_read(tmp_path):
     Writer(tmp_path, version=0).begin().use("old").end()
     new = Writer(tmp_path).begin().use("new").end()
@@ -95,12 +105,12 @@ def test_a_torn_last_frame_is_no_problem(tmp_path):
 @pytest.mark.parametrize("spoil", [lambda frame: frame[:20] + b"\xff" * 8 + frame[28:], lambda frame: frame[:12]])
 def test_a_damaged_frame_is_named_and_the_rest_is_read(spoil, tmp_path):
     log = Writer(tmp_path).begin().use("first").use("second").end()
-    frames = frames_of(log.path)
-    log.path.write_bytes(b"".join([*frames[:6], spoil(frames[6]), *frames[7:]]))
+    parts = frames_of(log.path)
+    log.path.write_bytes(b"".join([*parts[:6], spoil(parts[6]), *parts[7:]]))
 
     (spans,), (problem,) = read(tmp_path)
 
-    assert problem.startswith(f"{log.path}: the frame at byte {len(b''.join(frames[:6]))} is damaged")
+    assert problem.startswith(f"{log.path}: the frame at byte {len(b''.join(parts[:6]))} is damaged")
     assert {span.name: span.attributes["stuck.outcome"] for span in spans if span.name != "chat m"} == {
         "execute_tool first": "unknown",
         "execute_tool second": "completed",
@@ -143,7 +153,7 @@ def test_a_log_that_cannot_be_read_is_named_and_the_others_are_read(content, pro
 
 
 def test_a_frame_past_the_size_limit_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(logs, "MAX_RECORD_BYTES", 2**20)
+    monkeypatch.setattr(frames, "MAX_FRAME_BYTES", 2**20)
     Writer(tmp_path).begin().use(result="x" * 2**21).end()
 
     (spans,), (problem,) = read(tmp_path)

@@ -182,6 +182,14 @@ def test_a_damaged_log_is_named_and_the_others_are_sent(receiver, tmp_path):
     assert done.stderr.startswith(f"otel-stuck: {damaged}: log format version 7 is unknown")
 
 
+def test_input_of_which_nothing_can_be_read_is_a_failure(tmp_path, capsys):
+    Writer(tmp_path, version=7)
+
+    assert send(tmp_path) == 2
+
+    assert "nothing was sent" in capsys.readouterr().err
+
+
 def test_a_missing_path_is_found_before_anything_is_sent(receiver, capsys):
     assert send(HOMES / "healthy", "/no/such/path") == 2
 

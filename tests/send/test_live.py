@@ -27,10 +27,6 @@ def service(monkeypatch, jaeger):
     return name
 
 
-def prompt(dsh, text):
-    dsh.ask("session/prompt", sessionId="session-1", contentBlocks=[{"type": "text", "text": text}])
-
-
 def stored(jaeger, service, enough):
     return wait_until(lambda: spans if enough(spans := jaeger.search(service)) else None, 180, "spans in Jaeger")
 
@@ -48,7 +44,7 @@ def test_a_looping_child_is_marked_while_it_runs(home, service, jaeger):
         background(*OTEL_STUCK, "send", home, "--follow") as follower,
         running_dsh(home, home.parent, "session-1", main, child()) as dsh,
     ):
-        prompt(dsh, "Review the tax module.")
+        dsh.prompt("session-1", "Review the tax module.")
         running = stored(jaeger, service, rules)
         seen.set()
         ended = stored(jaeger, service, lambda spans: named(spans, "invoke_agent review tax"))
@@ -73,7 +69,7 @@ def test_a_hung_request_is_stalled_and_is_closed_only_when_dsh_has_died(home, se
         time.sleep(300)
 
     with running_dsh(home, home.parent, "session-1", main()) as dsh:
-        prompt(dsh, "Think it over.")
+        dsh.prompt("session-1", "Think it over.")
         assert hanging.wait(180)
         with background(*OTEL_STUCK, "send", home, "--follow", env={"OTEL_STUCK_STALL_SECONDS": 3}):
             hung = stored(jaeger, service, rules)

@@ -17,6 +17,8 @@ PLUGINS_OFF = (
     *("tool-web", "web-search-deepseek", "web-fetch-http", "web-deepseek-api"),
     *("deepseek-account", "llm-deepseek-account", "skill-office", "workspace-dependencies"),
 )
+# A hundred tokens, a chunk each, as DeepSeek streams them.
+REASONING = [{"type": "thinking_delta", "thinking": f" thought{number % 17}"} for number in range(100)]
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -44,9 +46,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for event in (
             {"type": "message_start", "message": {"model": request["model"], "usage": {"input_tokens": 100}}},
-            {"type": "content_block_start", "index": 0, "content_block": block},
-            {"type": "content_block_delta", "index": 0, "delta": delta},
-            {"type": "content_block_stop", "index": 0},
+            *_block(0, {"type": "thinking", "thinking": ""}, REASONING),
+            *_block(1, block, [delta]),
             {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 10}},
             {"type": "message_stop"},
         ):
@@ -54,6 +55,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def _block(index, start, deltas):
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+    yield {"type": "content_block_stop", "index": index}
 
 
 class Runtime:
@@ -70,6 +77,9 @@ class Runtime:
         self.process.stdin.write("\n")
         answer = wait_until(lambda: self._answer(number), 180, f"dsh to answer {method}")
         assert "error" not in answer, answer
+
+    def prompt(self, session, text):
+        self.ask("session/prompt", sessionId=session, contentBlocks=[{"type": "text", "text": text}])
 
     def _answer(self, number):
         lines = self._output.read_text().split("\n")[:-1]

@@ -8,10 +8,11 @@ from pathlib import Path
 from otel_stuck.files.text import OnProblem
 from otel_stuck.settings import Settings
 from otel_stuck.sources.dsh.conversation import Conversation
-from otel_stuck.sources.dsh.folders import Finder, is_dsh
+from otel_stuck.sources.dsh.folders import Finder, is_dsh, strays_in
+from otel_stuck.sources.dsh.writers import Writers
 from otel_stuck.spans import Span
 
-__all__ = ["is_dsh", "read_dsh"]
+__all__ = ["is_dsh", "read_dsh", "strays_in"]
 
 
 def read_dsh(
@@ -22,14 +23,14 @@ def read_dsh(
     Each turn comes first as an open span and then, once it has ended, again as a finished one: the findings' header
     goes where a follower would have put it. A call is open only if it is still running.
     """
-    finder = Finder(path, on_problem)
+    finder, writers = Finder(path, on_problem), Writers()
     families = finder.scan()
     for log in finder.unreadable():
         on_problem(f"{log}: the log is empty, or cut short inside its header")
     for family in families:
         if since_ns and family.modified_ns < since_ns:
             continue
-        conversation = Conversation(settings, on_problem)
+        conversation = Conversation(settings, writers, on_problem)
         spans = conversation.advance(family, now_ns)
         if spans and (not since_ns or conversation.last_ns >= since_ns):
             yield spans

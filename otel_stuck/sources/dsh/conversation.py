@@ -16,7 +16,7 @@ from otel_stuck.sources.dsh.folders import Family, LogFile
 from otel_stuck.sources.dsh.history import History
 from otel_stuck.sources.dsh.run import MILLISECOND_NS, Run
 from otel_stuck.sources.dsh.session import Session
-from otel_stuck.sources.dsh.writers import is_being_written
+from otel_stuck.sources.dsh.writers import Writers
 from otel_stuck.sources.resources import resource_for, wants_lanes
 from otel_stuck.spans import Span
 
@@ -43,8 +43,9 @@ class _Member:
 class Conversation:
     """Importing is one `advance`, and following is many. Span times come from the logs alone."""
 
-    def __init__(self, settings: Settings, on_problem: OnProblem, *, following: bool = False) -> None:
+    def __init__(self, settings: Settings, writers: Writers, on_problem: OnProblem, *, following: bool = False) -> None:
         self._settings = settings
+        self._writers = writers
         self._on_problem = on_problem
         self._following = following
         self._resource = resource_for("dsh")
@@ -173,7 +174,7 @@ class Conversation:
         session, log = member.session, member.history.log
         if not (session and session.open_ids) or self._quiet_ms(member) < self._settings.stall_seconds * 1000:
             return False
-        alive = is_being_written(log.path, member.file.header.format)
+        alive = self._writers.has_one(log.path, member.file.header.format, self._now_ms)
         if alive is None:
             others = [other.session for other in self._members.values() if other.session]
             asking = any(other.calls.waits_for_person(self._settings.person_tools) for other in others)

@@ -57,6 +57,17 @@ def is_dsh(path: Path) -> bool:
     return any(_holds_log(session) for project in projects for session in _subfolders(project))
 
 
+def strays_in(folder: Path) -> list[Path]:
+    """What somebody has put in a dsh folder that is not read with its logs. The rest of a home is dsh's own."""
+    if (folder / _SESSIONS).is_dir() and not _holds_log(folder):
+        return sorted(folder.glob("*.otlp.jsonl"))
+    return sorted(
+        entry
+        for entry in folder.iterdir()
+        if not (_LOG_NAME.match(entry.name) or _holds_log(entry) or any(map(_holds_log, _subfolders(entry))))
+    )
+
+
 class Finder:
     """Remembers folders and headers, so that a scan which finds nothing new costs one `stat` for each."""
 
@@ -182,7 +193,7 @@ def _listing(folder: str) -> tuple[str | None, list[str]]:
         for entry in entries:
             if entry.is_dir():
                 subfolders.append(entry.path)
-            elif name := _LOG_NAME.fullmatch(entry.name):
+            elif (name := _LOG_NAME.fullmatch(entry.name)) and entry.is_file():
                 logs.append((int(name[1] or 0), bool(name[2]), entry.path))
     # Resuming an old session writes a converted copy beside it, so only the highest format counts.
     return max(logs)[2] if logs else None, sorted(subfolders)

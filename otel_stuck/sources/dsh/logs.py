@@ -13,20 +13,17 @@ import zstandard
 
 from otel_stuck.errors import InputError
 from otel_stuck.files.text import OnProblem, size_in_words
+from otel_stuck.sources.dsh.frames import find_frame, is_packed, read_frame, read_start
 from otel_stuck.text import one_line
 
 FORMATS = (0, 3, 4)
-MAX_RECORD_BYTES = 256 * 2**20  # one line, or one frame when it is unpacked
+MAX_LINE_BYTES = 256 * 2**20
 MAX_PROBLEMS = 5  # named for one file
 
-_MAGIC = b"\x28\xb5\x2f\xfd"
 _MAX_HEADER_BYTES = 64 * 1024
 _MAX_TIME_MS = 2**63 // 10**6
 _BLOCK_BYTES = 2**20
-# zstd unpacks to at most 32,768 times its input, so one step cannot go far past the limit.
-_STEP_BYTES = 4096
 _ENVELOPE = re.compile(rb'\{"type":"([\w/-]+)","seq":(\d{1,15}),"time":(\d{1,15}),')
-_UNZIP = zstandard.ZstdDecompressor
 
 
 class Header(NamedTuple):
@@ -51,7 +48,7 @@ def first_record(path: Path) -> dict[str, Any] | None:
     """The file's first line if it is a session header, or None while that line is unfinished."""
     try:
         with open(path, "rb") as file:
-            start = file.read(_MAX_HEADER_BYTES) if not _is_packed(file) else _first_frame(file)
+            start = read_start(file, _MAX_HEADER_BYTES) if is_packed(file) else file.read(_MAX_HEADER_BYTES)
         line, finished, _ = start.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
         record = _decode(line)
     except OSError as error:
@@ -107,7 +104,7 @@ class Log:
         """The events written since the last call, a megabyte or so at a time."""
         try:
             with open(self.path, "rb") as file:
-                for lines in self._packed_lines(file) if _is_packed(file) else self._plain_lines(file):
+                for lines in self._packed_lines(file) if is_packed(file) else self._plain_lines(file):
                     yield self._events(lines)
         except OSError as error:
             self.ends_damaged = True
@@ -126,11 +123,11 @@ class Log:
 
     def _plain_lines(self, file: BinaryIO) -> Iterator[list[bytes]]:
         file.seek(self.offset)
-        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_RECORD_BYTES):
+        while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
             *lines, rest = (block if self.offset else block.removeprefix(codecs.BOM_UTF8)).split(b"\n")
-            self.ends_damaged = len(rest) >= MAX_RECORD_BYTES
+            self.ends_damaged = len(rest) >= MAX_LINE_BYTES
             if self.ends_damaged:
-                self.complain(f"has a line longer than the limit of {size_in_words(MAX_RECORD_BYTES)}")
+                self.complain(f"has a line longer than the limit of {size_in_words(MAX_LINE_BYTES)}")
             elif _decode(rest) is not None:  # whole but for its line break
                 lines, rest = [*lines, rest], b""
             self.offset += len(block) - len(rest)
@@ -145,16 +142,16 @@ class Log:
             texts.append(text)
             size += len(text)
             if size >= _BLOCK_BYTES and text.endswith(b"\n"):
-                yield b"".join(texts).splitlines()
+                yield _split(b"".join(texts))
                 texts, size = [], 0
-        yield b"".join(texts).splitlines()
+        yield _split(b"".join(texts))
 
     def _frames(self, file: BinaryIO) -> Iterator[bytes]:
-        unzip = _UNZIP()
+        unzip = zstandard.ZstdDecompressor()
         while True:
             file.seek(self.offset)
             try:
-                text, problem = _frame(file, unzip), None
+                text, problem = read_frame(file, unzip), None
             except (zstandard.ZstdError, InputError) as error:
                 text, problem = None, str(error) if isinstance(error, InputError) else "is damaged"
             if text is not None:
@@ -162,7 +159,7 @@ class Log:
                 yield text
                 continue
             # A frame that seems unfinished, yet has another after it, is damaged too.
-            following = _find_frame(file, self.offset + 1, None if problem else file.tell())
+            following = find_frame(file, self.offset + 1, None if problem else file.tell())
             self.ends_damaged = bool(problem) and following is None
             if problem or following is not None:
                 self.complain(f"the frame at byte {self.offset} {problem or 'is damaged'}; its events are left out")
@@ -190,7 +187,7 @@ class Log:
         return events
 
     def _parse(self, line: bytes) -> Event | None:
-        row = _decode(line)
+        row = _decode_result(line) or _decode(line)
         if row is None:
             if line.strip():
                 self.complain(f"line {self._line} is damaged or nested too deep; it is left out")
@@ -205,6 +202,10 @@ class Log:
         return None
 
 
+def _split(text: bytes) -> list[bytes]:
+    return text.removesuffix(b"\n").split(b"\n") if text else []  # several times quicker than splitlines
+
+
 def _decode(line: bytes) -> dict[str, Any] | None:
     try:
         value = json.loads(line.decode(errors="replace"))
@@ -213,37 +214,11 @@ def _decode(line: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _is_packed(file: BinaryIO) -> bool:
-    start = file.read(len(_MAGIC))
-    file.seek(0)
-    return _MAGIC.startswith(start)
-
-
-def _first_frame(file: BinaryIO) -> bytes:
-    return _UNZIP().stream_reader(file, read_size=_STEP_BYTES, closefd=False).read(_MAX_HEADER_BYTES)
-
-
-def _frame(file: BinaryIO, unzip: zstandard.ZstdDecompressor) -> bytes | None:
-    """The frame at the file's position, which is left at the frame's end. None if the file ends first."""
-    stream = unzip.decompressobj()
-    text = bytearray()
-    while not stream.eof:
-        if not (step := file.read(_STEP_BYTES)):
-            return None
-        text += stream.decompress(step)
-        if len(text) > MAX_RECORD_BYTES:
-            raise InputError(f"unpacks to more than the limit of {size_in_words(MAX_RECORD_BYTES)}")
-    file.seek(-len(stream.unused_data), 1)
-    return bytes(text)
-
-
-def _find_frame(file: BinaryIO, start: int, end: int | None) -> int | None:
-    while end is None or start < end:
-        file.seek(start)
-        block = file.read(_BLOCK_BYTES if end is None else min(_BLOCK_BYTES, end - start))
-        if (found := block.find(_MAGIC)) >= 0:
-            return start + found
-        if len(block) < _BLOCK_BYTES:
-            break
-        start += len(block) - len(_MAGIC) + 1
-    return None
+def _decode_result(line: bytes) -> dict[str, Any] | None:
+    """A good result without its `meta`, which repeats the text line by line for dsh's screen and is slow to parse."""
+    if not line.startswith(b'{"type":"tool/result",'):
+        return None
+    # Inside a string the quotes would be escaped, so content cannot imitate these.
+    head, meta, rest = line.partition(b'},"meta":')
+    end = rest.rfind(b'},"sourceEventSeqs":')
+    return _decode(head + b"}" + rest[end:]) if meta and end >= 0 and b'"isError":false' in head else None

@@ -7,21 +7,34 @@ from pathlib import Path
 
 _LOCKS = Path("/proc/locks")
 _HELD = re.compile(r"^\d+: FLOCK .* \w+:\w+:(\d+) ", re.MULTILINE)
+# Reading the list takes the kernel some 10 ms. A writer that has come since then shows in its log.
+_KEPT_MS = 2000
 
 
-def is_being_written(log: Path, log_format: int) -> bool | None:
-    """None when there is no telling: format 0 has no lock, and only Linux lists locks.
+class Writers:
+    """The lock is never opened or tried: dsh takes it without waiting, so a probe could make a resume fail."""
 
-    The lock is never opened or tried. dsh takes it without waiting, so a probe could make a person's resume fail.
-    """
-    if log_format == 0:
-        return None
+    def __init__(self) -> None:
+        self._held: set[int] | None = None
+        self._read_ms: int | None = None
+
+    def has_one(self, log: Path, log_format: int, now_ms: int) -> bool | None:
+        """None when there is no telling: format 0 has no lock, and only Linux lists locks."""
+        if log_format == 0:
+            return None
+        if self._read_ms is None or abs(now_ms - self._read_ms) > _KEPT_MS:
+            self._held, self._read_ms = _locked_inodes(), now_ms
+        if self._held is None:
+            return None
+        try:
+            # The device is not compared: on overlay and btrfs mounts the list has another number than `stat` gives.
+            return log.with_name("session.lock").stat().st_ino in self._held
+        except OSError:
+            return False
+
+
+def _locked_inodes() -> set[int] | None:
     try:
-        held = _HELD.findall(_LOCKS.read_text())
+        return set(map(int, _HELD.findall(_LOCKS.read_text())))
     except OSError:
         return None
-    try:
-        # The device is not compared: on overlay and btrfs mounts the list has another number than `stat` gives.
-        return str(log.with_name("session.lock").stat().st_ino) in held
-    except OSError:
-        return False
