@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import os
 
 from otel_stuck.settings import Settings
 
@@ -28,6 +29,8 @@ def main(options: argparse.Namespace) -> int:
         upstream_protocol=options.upstream_protocol,
         queue_dir=options.queue_dir,
     )
+    # gRPC would print a line of its own for each port in use and each failed handshake.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from otel_stuck.collector.service import serve  # gRPC and aiohttp would slow down --help
 
     asyncio.run(serve(settings))

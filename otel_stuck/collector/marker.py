@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
+from collections.abc import Iterator
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
@@ -10,10 +12,10 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 from otel_stuck.conventions import SERVICE_NAME
 from otel_stuck.dialects import MARKERS, content_switch
 from otel_stuck.marking.checker import Checker
-from otel_stuck.marking.marks import Mark
+from otel_stuck.marking.marks import CHECKED, Mark
 from otel_stuck.otlp.batches_outline import Outline
 from otel_stuck.otlp.convert import decode_attributes, decode_span, encode_attributes, encode_event
-from otel_stuck.spans import Span
+from otel_stuck.spans import Attributes, Span
 from otel_stuck.text import encodable, one_line
 
 MAX_SERVICES_NOTED = 1000
@@ -30,38 +32,24 @@ class Marker:
         checker.on_blind = self._note_missing_content
 
     def mark(self, payload: bytes, request: ExportTraceServiceRequest, now_ns: int) -> tuple[bytes, list[Span]]:
-        """The payload with marks, and the new findings. `request` is the payload, parsed."""
+        """The payload with its marks, and the new findings. `request` is the same payload, parsed."""
         outline = Outline.FromString(payload)
-        markers = [marker for marker in MARKERS if marker in payload]
-        spans, places = [], []
-        for resource_spans, outlined in zip(request.resource_spans, outline.resources, strict=True):
-            resource = decode_attributes(resource_spans.resource.attributes)
-            for scope_spans, scope_outline in zip(resource_spans.scope_spans, outlined.scopes, strict=True):
-                scope, items = scope_spans.scope.name, scope_outline.items
-                for index, (span, item) in enumerate(zip(scope_spans.spans, items, strict=True)):
-                    if any(marker in item for marker in markers):
-                        read = decode_span(span, resource, scope)
-                    else:
-                        parent = span.parent_span_id
-                        read = Span(
-                            span.trace_id,
-                            span.span_id,
-                            parent if parent != _NO_ID else b"",
-                            span.name,
-                            span.start_time_unix_nano,
-                            span.end_time_unix_nano,
-                            {},
-                            resource,
-                            scope,
-                        )
-                    if read.end_ns and len(read.trace_id) == 16 and len(read.span_id) == 8:
-                        spans.append(read)
-                        places.append((items, index))
-        verdict = self._checker.check(spans, now_ns)
-        for number, mark in verdict.marks:
-            items, index = places[number]
-            items[index] += _fragment(mark, spans[number])
-        return (outline.SerializeToString() if verdict.marks else payload), verdict.findings
+        scopes = [scope.items for resource in outline.resources for scope in resource.scopes]
+        items = [item for scope in scopes for item in scope[:]]
+        spans = _read(request, map(_has_marker, items) if _has_marker(payload) else itertools.repeat(False))
+        # The rest is passed on as it is: a span with no end is not finished work, and bad ids would spoil a finding.
+        sound = [
+            at for at, span in enumerate(spans) if span.end_ns and len(span.trace_id) == 16 and len(span.span_id) == 8
+        ]
+        verdict = self._checker.check([spans[at] for at in sound], now_ns)
+        if not verdict.marks:
+            return payload, verdict.findings
+        for index, mark in verdict.marks:
+            items[sound[index]] += _CHECKED if mark is CHECKED else _serialized(mark)
+        marked = iter(items)
+        for scope in scopes:
+            scope[:] = list(itertools.islice(marked, len(scope)))
+        return outline.SerializeToString(), verdict.findings
 
     def _note_missing_content(self, span: Span) -> None:
         service = one_line(str(span.resource.get(SERVICE_NAME, "unknown_service")), 100)
@@ -72,12 +60,36 @@ class Marker:
             )
 
 
-def _fragment(mark: Mark, span: Span) -> bytes:
+def _has_marker(data: bytes) -> bool:
+    return MARKERS[0] in data or any(map(data.__contains__, MARKERS[1:]))
+
+
+def _read(request: ExportTraceServiceRequest, of_agents: Iterator[bool]) -> list[Span]:
+    """Decoding attributes is most of the cost, so a span that cannot be an agent's gives only its place."""
+    spans = []
+    for resource_spans in request.resource_spans:
+        resource = decode_attributes(resource_spans.resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            scope = scope_spans.scope.name
+            spans += [
+                decode_span(span, resource, scope) if next(of_agents) else _place(span, resource)
+                for span in scope_spans.spans[:]
+            ]
+    return spans
+
+
+def _place(span: trace_pb2.Span, resource: Attributes) -> Span:
+    parent = span.parent_span_id
+    times = span.start_time_unix_nano, span.end_time_unix_nano
+    return Span(span.trace_id, span.span_id, b"" if parent == _NO_ID else parent, "", *times, {}, resource)
+
+
+def _serialized(mark: Mark) -> bytes:
     """Protobuf merges messages that are put end to end, so these bytes add the mark and disturb nothing else."""
-    attributes = {key: value for key, value in mark.attributes.items() if key not in span.attributes}
-    fragment = trace_pb2.Span(attributes=encode_attributes(attributes), events=map(encode_event, mark.events))
+    addition = trace_pb2.Span(attributes=encode_attributes(mark.attributes), events=map(encode_event, mark.events))
     if mark.error is not None:
-        fragment.status.MergeFrom(
-            trace_pb2.Status(code=trace_pb2.Status.STATUS_CODE_ERROR, message=encodable(mark.error))
-        )
-    return fragment.SerializeToString()
+        addition.status.code, addition.status.message = trace_pb2.Status.STATUS_CODE_ERROR, encodable(mark.error)
+    return addition.SerializeToString()
+
+
+_CHECKED = _serialized(CHECKED)

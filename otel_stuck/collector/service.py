@@ -70,8 +70,9 @@ class _Collector:
             logger.info("the queue still holds %s from before", counted(left, "request"))
         for forwarder in self._forwarders.values():
             forwarder.start()
-        # Full collections would otherwise walk every imported module again and again.
+        # By default Python looks for garbage every 700 objects, which took a tenth of the collector's time.
         gc.freeze()
+        gc.set_threshold(50_000, 5, 5)
         async with AsyncExitStack() as receivers:
             places = await self._listen(receivers, self._tls)
             logger.info("listening on %s; forwarding to %s; queue in %s", places, self._upstream, self._queue.folder)

@@ -1,7 +1,11 @@
-"""Cuts the values of a trace request that are too large for the upstream's storage, and says which in the request."""
+"""Cuts the values of a trace request that are too large for the upstream's storage, and says which in the request.
+
+A value's size is that of the text that Jaeger indexes it as: bytes in hex, and a whole array or map as one JSON text.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from otel_stuck.collector.raw import RawRequest
@@ -9,14 +13,19 @@ from otel_stuck.conventions import TRUNCATED
 from otel_stuck.otlp.batches_outline import Outline
 
 _ELLIPSIS = "…".encode()
-# What protobuf adds around one element of an array or a map, at most.
-_FRAME_BYTES = 12
+# The bytes that Go's JSON spells with a backslash, in two or in six.
+_SHORT_ESCAPES = b'"\\\n\r\t'
+_LONG_ESCAPES = bytes(set(range(32)) - set(_SHORT_ESCAPES)) + b"<>&"
+_NUMBER_BYTES = 24
+# As text, no value is more than this many times its size in protobuf.
+_MOST_GROWTH = 6
 _MAX_NAMES = 32
 
 
 def truncate(payload: bytes, limit: int) -> tuple[bytes, int]:
     """The request with no value over `limit` bytes, and how many were cut."""
-    if len(payload) <= limit or _largest_part(payload) <= limit:
+    safe = limit // _MOST_GROWTH
+    if len(payload) <= safe or _largest_part(payload) <= safe:
         return payload, 0
     request, cuts = RawRequest.FromString(payload), 0
     for resource_spans in request.resource_spans:
@@ -27,7 +36,7 @@ def truncate(payload: bytes, limit: int) -> tuple[bytes, int]:
             names = _cut_fields(scope, limit, "name", "version") + _cut_attributes(scope.attributes, limit)
             cuts += _note(scope, names, limit)
             for span in scope_spans.spans:
-                if span.ByteSize() > limit:
+                if span.ByteSize() > safe:
                     cuts += _note(span, _cut_span(span, limit), limit)
     return (request.SerializeToString() if cuts else payload), cuts
 
@@ -74,25 +83,52 @@ def _cut_value(value: Any, limit: int) -> bool:
     kind = value.WhichOneof("value")
     if kind == "string_value":
         return _cut_text(value, kind, limit)
-    if kind == "bytes_value" and len(value.bytes_value) > limit:
-        value.bytes_value = value.bytes_value[:limit]
-        return True
-    if kind in ("array_value", "kvlist_value") and getattr(value, kind).ByteSize() > limit:
-        _cut_elements(getattr(value, kind).values, limit, keyed=kind == "kvlist_value")
-        return True
-    return False
+    if kind not in ("bytes_value", "array_value", "kvlist_value") or _size_in_json(value) <= limit:
+        return False
+    _shorten(value, limit)
+    return True
 
 
-def _cut_elements(elements: Any, room: int, keyed: bool) -> None:
-    """Jaeger stores an array or a map as one text, so the limit is for the whole. Its first elements stay."""
-    for index, element in enumerate(elements):
-        size = element.ByteSize() + _FRAME_BYTES
-        if size > room:
-            room -= 2 * _FRAME_BYTES + (len(element.key) if keyed else 0)
-            fits = room > len(_ELLIPSIS) and _cut_value(element.value if keyed else element, room)
-            del elements[index + fits :]
-            return
-        room -= size
+def _size_in_json(value: Any) -> int:
+    kind = value.WhichOneof("value")
+    if kind == "string_value":
+        return _quoted_size(value.string_value)
+    if kind == "bytes_value":
+        return 2 * len(value.bytes_value) + 4
+    if kind in ("array_value", "kvlist_value"):
+        return 2 + sum(around + _size_in_json(inner) for around, inner in _elements(value, kind))
+    return min(len(str(getattr(value, kind))) + 4, _NUMBER_BYTES) if kind else len("null")
+
+
+def _quoted_size(text: bytes) -> int:
+    short, long = (len(text) - len(text.translate(None, signs)) for signs in (_SHORT_ESCAPES, _LONG_ESCAPES))
+    separators = text.count("\u2028".encode()) + text.count("\u2029".encode())
+    return len(text) + 2 + short + 5 * long + 3 * separators
+
+
+def _elements(value: Any, kind: str) -> Iterator[tuple[int, Any]]:
+    """Each with the size of its comma and key."""
+    for element in getattr(value, kind).values:
+        yield (1, element) if kind == "array_value" else (_quoted_size(element.key) + 2, element.value)
+
+
+def _shorten(value: Any, room: int) -> None:
+    """Keeps its start. There must be room for a number."""
+    kind = value.WhichOneof("value")
+    if kind == "bytes_value":
+        value.bytes_value = value.bytes_value[: (room - 4) // 2]
+    elif kind == "string_value":
+        while (size := _size_in_json(value)) > room:
+            _cut_text(value, kind, len(value.string_value) * room * 15 // (size * 16))
+    else:
+        room -= 2
+        for index, (around, inner) in enumerate(_elements(value, kind)):
+            if (size := around + _size_in_json(inner)) > room:
+                if keep := room - around >= _NUMBER_BYTES:
+                    _shorten(inner, room - around)
+                del getattr(value, kind).values[index + keep :]
+                return
+            room -= size
 
 
 def _note(holder: Any, names: list[bytes], limit: int) -> int:

@@ -1,0 +1,175 @@
+"""Nothing that was acknowledged is lost."""
+
+import random
+import resource
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+from google.rpc.error_details_pb2 import RetryInfo
+
+from otel_stuck.otlp.client import Client, Result
+from otel_stuck.otlp.destination import Destination
+from tests.support.collector import Agent, findings_in, payload_of, plain, raw_spans, rules_in
+from tests.support.receiver import SERVICES
+
+
+def ids_at(upstream):
+    return {span.span_id for span in raw_spans(got.payload for got in list(upstream.accepted))}
+
+
+def limit_file_size(collector, size):
+    """From now on its writes fail as on a full disk."""
+    resource.prlimit(collector.popen.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def test_kill_9_under_load(start, upstream):
+    upstream.delay = 0.05
+    acknowledged, chance = [], random.Random(5)
+
+    def load(collector, protocol, stop):
+        client = Client(Destination(collector.endpoint(protocol), protocol))
+        while not stop.is_set():
+            spans = [Agent().call("x" * 2000) for _ in range(10)]
+            if client.send(payload_of(spans)).accepted:
+                acknowledged.extend(span.span_id for span in spans)
+        client.close()
+
+    left_behind = 0
+    for _ in range(3):
+        collector, stop, wanted = start(upstream.http_endpoint), threading.Event(), len(acknowledged) + 300
+        with ThreadPoolExecutor() as clients:
+            loads = [clients.submit(load, collector, protocol, stop) for protocol in ("grpc", "http/protobuf") * 2]
+            try:
+                collector.wait_for(lambda wanted=wanted: len(acknowledged) >= wanted)
+                time.sleep(chance.uniform(0, 0.1))
+                collector.kill()
+            finally:
+                stop.set()
+        assert [running.result() for running in loads] == [None] * 4
+        left_behind += len(list(collector.queue_dir.glob("*.otlp")))
+
+    last = start(upstream.http_endpoint)
+    last.drain()
+    assert left_behind > 0
+    assert set(acknowledged) - ids_at(upstream) == set()
+    assert last.metrics()["spans_dropped_total:damaged"] == 0
+
+
+def test_a_full_queue_pushes_back_before_the_rules_see_the_request(start, upstream):
+    collector = start(upstream.http_endpoint, max_queue_bytes=2**17)
+    upstream.down()
+    acknowledged = []
+    while (answer := collector.post(payload_of([span := plain(attributes={"text": "x" * 3000})]))).ok:
+        acknowledged.append(span.span_id)
+    agent = Agent()
+    loop = payload_of([*agent.loop(), agent.end()])
+
+    target = collector.grpc_endpoint.removeprefix("http://")
+    with grpc.insecure_channel(target) as channel, pytest.raises(grpc.RpcError) as refused:
+        channel.unary_unary(f"/{SERVICES['traces']}/Export")(loop, timeout=60)
+
+    assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
+    assert refused.value.code() is grpc.StatusCode.UNAVAILABLE
+    retry = RetryInfo.FromString(dict(refused.value.trailing_metadata())["google.rpc.retryinfo-bin"])
+    assert retry.retry_delay.seconds == collector.export(loop, "grpc").delay == 1
+    metrics = collector.metrics()
+    assert (metrics["spans_refused_total"], metrics["runs_tracked"], metrics["findings_total:exact_repeat"]) == (
+        9,
+        0,
+        0,
+    )
+    assert sum(path.stat().st_size for path in collector.queue_dir.glob("*.otlp")) <= metrics["queue_bytes"] <= 2**17
+    assert collector.health().status_code == 503
+
+    upstream.up()
+    collector.drain()
+    collector.wait_for(lambda: collector.health().ok)
+    assert collector.post(loop).ok
+    assert rules_in(upstream.wait_for(findings_in)) == ["exact_repeat"]
+    assert set(acknowledged) <= ids_at(upstream)
+
+
+def test_a_request_that_the_queue_could_never_hold_is_not_to_be_retried(start, upstream):
+    collector = start(upstream.http_endpoint, max_queue_bytes=2**16)
+
+    assert collector.post(payload_of([plain(attributes={"text": "x" * 2**16})])).status_code == 413
+
+
+def test_a_disk_that_takes_no_writes(start, upstream):
+    collector = start(upstream.http_endpoint)
+    upstream.down()
+    collector.send([before := plain()])
+    agent = Agent()
+    loop = payload_of([*agent.loop(), agent.end()])
+    limit_file_size(collector, 100)
+
+    assert collector.post(loop).status_code == 503
+    assert collector.export(loop, "grpc").result is Result.RETRY
+    health = collector.health()
+    assert (health.status_code, health.json()["status"]) == (503, "cannot write to the queue: File too large")
+    upstream.up()
+    assert upstream.wait_for(1) == [before]
+
+    # The finding was made while nothing could be stored, and the rules will not make it again.
+    limit_file_size(collector, resource.RLIM_INFINITY)
+    assert rules_in(upstream.wait_for(findings_in)) == ["exact_repeat"]
+    collector.wait_for(lambda: collector.health().ok)
+    assert collector.post(loop).ok
+    collector.drain()
+    got = upstream.spans()
+    assert rules_in(got) == ["exact_repeat"]
+    assert (got[-1].span_id, got[-1].attributes["error.type"]) == (agent.span_id, "exact_repeat")
+    assert sorted(path.name for path in collector.queue_dir.iterdir()) == ["format", "lock", "set-aside"]
+
+
+def test_sigterm_drains_the_queue(start, upstream):
+    upstream.delay = 0.3
+    collector = start(upstream.http_endpoint, drain_seconds=120, queue_fsync=True)
+    sent = [plain() for _ in range(5)]
+    for span in sent:
+        collector.send([span])
+
+    assert collector.stop(120) == 0
+
+    assert upstream.spans() == sent
+    assert not list(collector.queue_dir.glob("*.otlp"))
+
+
+@pytest.mark.parametrize("trouble", ["down", "hanging"])
+def test_sigterm_does_not_wait_for_ever_and_the_next_start_delivers(start, upstream, trouble):
+    patience = {"upstream_timeout_seconds": 500, "drain_seconds": 500 if trouble == "down" else 0.5}
+    first = start(upstream.http_endpoint, **patience)
+    upstream.delay = 500
+    if trouble == "down":
+        upstream.down()
+    first.send([span := plain()])
+
+    assert first.stop(120) == 0
+    assert "the queue keeps 1 request" in first.output
+
+    upstream.down()
+    upstream.delay = 0
+    upstream.up()
+    start(upstream.http_endpoint)
+    assert upstream.wait_for(1) == [span]
+
+
+def test_damaged_files_are_counted_and_cost_only_themselves(start, upstream):
+    first = start(upstream.http_endpoint)
+    upstream.down()
+    for name in ("cut", "zeroed", "whole"):
+        first.send([plain(name)])
+    first.kill()
+    cut, zeroed, _ = sorted(first.queue_dir.glob("*.otlp"))
+    cut.write_bytes(cut.read_bytes()[:-5])
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    upstream.up()
+
+    second = start(upstream.http_endpoint)
+
+    second.drain()
+    assert [span.name for span in upstream.spans()] == ["whole"]
+    assert second.metrics()["spans_dropped_total:damaged"] == 2
