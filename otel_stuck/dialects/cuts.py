@@ -9,7 +9,7 @@ from typing import Any
 
 from otel_stuck.dialects.values import parsed
 
-_CLOSERS = {'{"': "}", "[{": "]", '["': "]", "{\n": "}", "[\n": "]"}
+_CLOSERS = {"{" + second: "}" for second in '"\n'} | {"[" + second: "]" for second in '"\n{[0123456789'}
 # The limits that people and vendors choose most. Others are learnt from cut histories: see Reader.
 _USUAL_LIMITS = frozenset((4095, *(2**power for power in range(8, 17))))
 # Logfire replaces single values inside a result.

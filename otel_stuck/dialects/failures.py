@@ -8,6 +8,7 @@ from typing import Any
 from otel_stuck import conventions
 from otel_stuck.detect.endings import outcome_of_error, outcome_of_finish
 from otel_stuck.detect.facts import Outcome
+from otel_stuck.dialects.readings import ModelReading
 from otel_stuck.dialects.values import ARRAY, content, name
 from otel_stuck.spans import Span, Status
 
@@ -23,7 +24,7 @@ _STEERING = {
     "WorkflowCancelledByUser": Outcome.CANCELLED,
 }
 # These say that something failed, but not what: failures that share one need not be alike.
-_VAGUE = frozenset(("_other", "error", "exception", "tool_error", "toolerror", "unknown"))
+_VAGUE = re.compile(r"_other|unknown|modelretry|(?:tool_?(?:retry|execution)?)?(?:error|exception)|", re.IGNORECASE)
 _LEADING_TYPE = re.compile(r"[\w.]{1,200}(?=[(:]|$)")
 _TRACEBACK = "Traceback (most recent call last)"
 
@@ -45,24 +46,23 @@ def ending_of(span: Span) -> Ending:
     return _COMPLETED if outcome is Outcome.COMPLETED else (outcome, _error_text(kind, message))
 
 
-def model_ending_of(span: Span, finish_reason: Any) -> Ending:
-    """`finish_reason` is one reason, or one for each choice."""
-    ending = ending_of(span)
-    if not finish_reason or not span.end_ns:
-        return ending
-    if isinstance(finish_reason, ARRAY):
+def read_model_ending(span: Span, finish_reason: Any, reading: ModelReading) -> None:
+    """Fills in the outcome, once the reply has been read. `finish_reason` is one reason, or one for each choice."""
+    reading.outcome, reading.error = ending_of(span)
+    if finish_reason and isinstance(finish_reason, ARRAY):
         finish_reason = finish_reason[0]
-    if not isinstance(finish_reason, str):
-        return ending
+    if not isinstance(finish_reason, str) or not span.end_ns:
+        return
     outcome = outcome_of_finish(finish_reason.strip('[]"'))  # Some send the array as JSON text.
-    if ending is _COMPLETED or outcome in (Outcome.TRUNCATED, Outcome.REFUSED):
-        return outcome, ending[1]
-    return ending
+    if reading.outcome is Outcome.COMPLETED or outcome in (Outcome.TRUNCATED, Outcome.REFUSED):
+        reading.outcome = outcome
+    if not reading.requests and "tool" in finish_reason.lower():
+        reading.requests = None  # It asked for calls that were not recorded.
 
 
 def _outcome_of(kind: str, message: str) -> Outcome:
     # With no exception recorded, the status often begins with its type: "GraphInterrupt(...)".
-    if (not kind or kind.lower() in _VAGUE) and (leading := _LEADING_TYPE.match(message)):
+    if _VAGUE.fullmatch(kind) and (leading := _LEADING_TYPE.match(message)):
         kind = leading[0]
     kind = kind.rpartition(".")[2]
     return _STEERING.get(kind) or outcome_of_error(kind)
@@ -71,7 +71,7 @@ def _outcome_of(kind: str, message: str) -> Outcome:
 def _error_text(kind: str, message: str) -> str | None:
     kind = kind.rpartition(".")[2]
     message = message.partition(_TRACEBACK)[0].strip() or message
-    told = [text for text in (kind, message) if text and text.lower() not in _VAGUE]
+    told = [text for text in (kind, message) if not _VAGUE.fullmatch(text)]
     return message if len(told) == 2 and message.startswith(kind) else ": ".join(told) or None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from otel_stuck import conventions as names
 from otel_stuck.dialects import events
 from otel_stuck.dialects.cuts import is_cut_json
-from otel_stuck.dialects.failures import ending_of, model_ending_of
+from otel_stuck.dialects.failures import ending_of, read_model_ending
 from otel_stuck.dialects.messages import answer_in, last_messages_in, messages_in, read_history, read_reply, task_in
 from otel_stuck.dialects.parts import CALL, RESULT, parts_of
 from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
@@ -56,13 +56,8 @@ def model_reading(span: Span, history: Any, replies: Any, finish_reason: Any = N
         reading.cut_at = len(history)
     replies = messages_in(replies) if replies else events.replies_in_events(span)
     read_reply(replies, reading)
-    reading.outcome, reading.error = model_ending_of(
-        span,
-        finish_reason
-        or get(names.FINISH_REASONS)
-        or get("gen_ai.response.finish_reason")
-        or (replies and replies[-1].get("finish_reason")),
-    )
+    finish_reason = finish_reason or get(names.FINISH_REASONS) or get("gen_ai.response.finish_reason")
+    read_model_ending(span, finish_reason or (replies and replies[-1].get("finish_reason")), reading)
     reading.model = name(get(names.REQUEST_MODEL) or get(names.RESPONSE_MODEL))
     reading.provider = name(get(names.PROVIDER) or get("gen_ai.system"))
     reading.input_tokens = count(get(names.INPUT_TOKENS) or get("gen_ai.usage.prompt_tokens"))

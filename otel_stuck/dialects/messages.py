@@ -50,9 +50,10 @@ def read_history(history: Sequence[Message], reading: ModelReading) -> None:
         if role in _USER_ROLES:
             _add_said(said, message, speaker_of(message["source"]) if "source" in message else None)
         elif role not in _SYSTEM_ROLES:
-            opening = False
-            if role in REPLY_ROLES:
+            # A result shows that there was a reply, even where the history leaves that out.
+            if opening or role in REPLY_ROLES:
                 said.clear()
+            opening = False
         # Before the first reply, a system message is the agent's instructions and not a reminder.
         elif not opening:
             _add_said(said, message, Speaker.HARNESS)

@@ -9,7 +9,7 @@ from otel_stuck import conventions as names
 from otel_stuck.dialects import adk, langchain
 from otel_stuck.dialects.cuts import is_cut_json
 from otel_stuck.dialects.envelopes import open_call
-from otel_stuck.dialects.failures import ending_of, model_ending_of
+from otel_stuck.dialects.failures import ending_of, read_model_ending
 from otel_stuck.dialects.messages import REPLY_ROLES, Message, read_history, read_reply
 from otel_stuck.dialects.readings import AgentReading, ModelReading, Reading, ToolReading
 from otel_stuck.dialects.tools import tool_reading
@@ -101,11 +101,8 @@ def _model(span: Span) -> ModelReading:
     get = attributes.get
     raw = name(get(_OUTPUT)) or ""
     finish_reason = get("llm.finish_reason") or get(names.FINISH_REASONS) or _found(_RAW_FINISH, raw)
-    outcome, error = model_ending_of(span, finish_reason)
     reading = ModelReading(
         agent=name(as_object(get("metadata")).get("lc_agent_name") or get(names.AGENT_NAME)),
-        outcome=outcome,
-        error=error,
         model=name(get("llm.model_name")),
         provider=name(get("llm.provider") or get("llm.system")),
         input_tokens=count(get("llm.token_count.prompt")),
@@ -117,6 +114,7 @@ def _model(span: Span) -> ModelReading:
     history = indexed(attributes, "llm.input_messages.") if KIND in attributes else []
     read_history(_messages(history[_last_reply(history) :]), reading)
     read_reply(_messages(indexed(attributes, "llm.output_messages.")), reading)
+    read_model_ending(span, finish_reason, reading)
     return reading
 
 

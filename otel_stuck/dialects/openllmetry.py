@@ -29,6 +29,8 @@ def read(span: Span) -> Reading | None:
     kind, operation = get(KIND), name(get(names.OPERATION))
     if kind == "tool" or operation == names.EXECUTE_TOOL:
         return _tool(span)
+    if "tool.arguments" in span.attributes:
+        return _llama_index_tool(span)
     if genai.READERS.get(operation) is genai.read_model or get(REQUEST_TYPE) in ("chat", "completion"):
         return _model(span)
     if kind is None and "gen_ai.workflow.nodes" in span.attributes:
@@ -46,7 +48,7 @@ def _agent(span: Span) -> AgentReading:
     get = span.attributes.get
     reading = genai.read_agent(span)
     reading.container = get(KIND) != "agent"
-    reading.agent = reading.agent or name(get(_NAME)) or span.name.removesuffix(".agent").removesuffix(".workflow")
+    reading.agent = reading.agent or (name(get(_NAME)) or span.name).removesuffix(".agent").removesuffix(".workflow")
     reading.task = reading.task or content(open_call(get(_INPUT)))
     reading.answer = reading.answer or content(get(_OUTPUT))
     return reading
@@ -66,6 +68,14 @@ def _tool(span: Span) -> ToolReading | None:
     agent = first(attributes, _LANGCHAIN_AGENT, names.AGENT_NAME)
     tool = first(attributes, names.TOOL_NAME, _NAME) or span.name.removesuffix(".tool")
     return tool_reading(span, agent, tool, call_id, open_call(arguments), result)
+
+
+def _llama_index_tool(span: Span) -> ToolReading | None:
+    get = span.attributes.get
+    step = as_object(get(_OUTPUT))
+    return tool_reading(
+        span, None, get("tool.name"), step.get("tool_id"), get("tool.arguments"), step.get("tool_output")
+    )
 
 
 def _model(span: Span) -> ModelReading:

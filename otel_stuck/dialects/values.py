@@ -19,7 +19,7 @@ _scan = vars(json.JSONDecoder(strict=False))["scan_once"]
 _PLACEHOLDER = re.compile(
     r"""["']?(?:\*{3,}|redacted|[\[<_*]+(?:content[ _])?
     (?:redacted|scrubbed|masked|hidden|omitted|filtered|removed|not[ ]specified|(?:not[ ]|non-|un)serializable)
-    [^\n]{0,60}[\]>_*])["']?""",
+    (?:[ ](?:due[ ]to|by)[ ][^\n]{1,50}|[:_][\w -]{1,30})?[\]>_*]+)["']?""",
     re.IGNORECASE | re.VERBOSE,
 )
 LONGEST_PLACEHOLDER = 90

@@ -48,9 +48,8 @@ def _model(span: Span) -> ModelReading:
     text, calls = first(attributes, "ai.response.text", "ai.response.object"), as_list(get("ai.response.toolCalls"))
     parts = [{"type": "text", "text": text or ""}, *({**as_object(call), "type": "tool-call"} for call in calls)]
     finish_reason = get("ai.response.finishReason")
-    # With outputs off, or the list of calls cut, what the reply asked for is not known.
-    known = calls or (text is not None and finish_reason != "tool-calls")
-    reading = genai.model_reading(span, get("ai.prompt.messages"), [{"parts": parts}] if known else None, finish_reason)
+    replies = [{"parts": parts}] if calls or text is not None else None
+    reading = genai.model_reading(span, get("ai.prompt.messages"), replies, finish_reason)
     reading.agent = name(get(_AGENT))
     reading.model = reading.model or name(get("ai.model.id"))
     reading.reasoning = content(get("ai.response.reasoning"))

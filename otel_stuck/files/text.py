@@ -19,6 +19,7 @@ OnProblem = Callable[[str], None]
 MAX_GZIP_RATIO = 500
 _RATIO_APPLIES_FROM = 32 * 2**20
 _GZIP_MAGIC = b"\x1f\x8b"
+_NOT_TEXT = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "zstd data", b"\xfd7zXZ": "xz data"}
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -86,6 +87,8 @@ def _decoded(path: Path, file: io.BufferedReader, on_problem: OnProblem) -> io.T
     if file.peek(2).startswith(_GZIP_MAGIC):
         file = io.BufferedReader(_Unzipped(path, file, on_problem))
     head = file.peek(8)
+    if kind := next((kind for magic, kind in _NOT_TEXT.items() if head.startswith(magic)), None):
+        raise InputError(f"{path}: is {kind}; unpack it first (only gzip is read as it is)")
     marked = (name for mark, name in _MARKS if head.startswith(mark))
     guessed = (name for zeros, name in _ZEROS if zeros.match(head))
     wide = next(marked, None) or next(guessed, None)
