@@ -13,6 +13,7 @@ from otel_stuck.settings import Settings
 from otel_stuck.sources.dsh import is_dsh
 from otel_stuck.sources.dsh.conversation import Conversation
 from otel_stuck.sources.dsh.folders import Family, Finder
+from otel_stuck.sources.dsh.writers import Writers
 from otel_stuck.sources.inputs import read_sessions, version_of
 from otel_stuck.sources.jaeger import is_jaeger_url, read_jaeger
 from otel_stuck.sources.recordings import is_recording, read_recording
@@ -121,6 +122,7 @@ class _DshFeed(Feed):
     def __init__(self, source: str, settings: Settings) -> None:
         super().__init__(source, settings)
         self._finder = Finder(Path(source), self.problems.append)
+        self._writers = Writers()
         self._followed: dict[bytes, tuple[Family, Conversation]] = {}
 
     def update(self, now_ns: int) -> None:
@@ -133,12 +135,12 @@ class _DshFeed(Feed):
         known, conversation = self._followed.get(family.trace_id, (None, None))
         spans = self.traces.get(family.trace_id, [])
         if conversation is None or not conversation.continues(family):
-            conversation, spans = Conversation(self._settings, self.problems.append), []
+            conversation, spans = Conversation(self._settings, self._writers, self.problems.append), []
         elif known == family and conversation.at_rest:
             return spans
         self._followed[family.trace_id] = family, conversation
         added = conversation.advance(family, now_ns)
-        return _last_states(spans + added) if added else spans
+        return list({span.span_id: span for span in spans + added}.values()) if added else spans
 
 
 def feed_for(source: str, settings: Settings, known: Feed | None) -> Feed:
@@ -155,14 +157,6 @@ def _kind_of(source: str) -> type[Feed]:
     if (os.path.isfile(source) or os.path.isdir(source)) and is_dsh(Path(source)):
         return _DshFeed
     return _FileFeed if os.path.isfile(source) else Feed
-
-
-def _last_states(spans: list[Span]) -> list[Span]:
-    """Each span once, as it was last told and in that order."""
-    latest: dict[bytes, Span] = {}
-    for span in reversed(spans):
-        latest.setdefault(span.span_id, span)
-    return list(reversed(latest.values()))
 
 
 def _is_json(line: bytes) -> bool:

@@ -136,7 +136,7 @@ def _finding(finding: Finding) -> Payload:
         rule=finding.rule,
         severity=finding.severity,
         message=finding.message,
-        count=finding.count,
+        more=finding.repeated_since,
         recovered=finding.recovered,
         propagated=finding.propagated,
         inferred=finding.inferred,

@@ -54,6 +54,7 @@ export function findingFacts(session, finding) {
   return dotted(
     when(session, "since", finding.start).trim(),
     !session.untimed && finding.end - finding.start >= 1000 && `for ${duration(finding)}`,
+    finding.more > 0 && `${finding.more} more since`,
     finding.recovered && "recovered",
     finding.propagated && "began in a subagent",
     finding.inferred && "inferred",
