@@ -85,7 +85,7 @@ def patterns(text: str) -> None:
         mask_secrets,
         shows_failure,
         is_denial,
-        repeated_line,
+        partial(repeated_line, settings=Settings()),
         partial(error_class, arguments={}),
     ):
         read(text)

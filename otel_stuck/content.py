@@ -34,15 +34,18 @@ _SECRETS = (
     ),
     (("akia", "asia"), re.compile(r"()\bA[KS]IA[0-9A-Z]{16}\b")),
     (("eyj",), re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}")),
-    (
-        ("pass", "secret", "token", "key", "authorization", "cookie"),
-        re.compile(
-            rf"""({_SECRET_NAME}(?:\\?["'])?[ ]{{0,4}}[:=][ ]{{0,4}}(\\?["'])?(?:Bearer |Basic )?)"""
-            r"""(?(2)[^"'\\\n]+|[^\s"'\\,;&=({\[][^\s"'\\,;&)}]{3,})""",
-            re.IGNORECASE,
-        ),
-    ),
     (("--pass", "--token", "--api-key", "--secret"), re.compile(rf"(--{_SECRET_NAME} )[^\s\"'\\-][^\s\"'\\]*")),
+)
+_SEPARATOR = r"""(?:\\?["'])?[ ]{0,4}[:=]"""
+_ASSIGNMENT = re.compile(
+    rf"""({_SECRET_NAME}{_SEPARATOR}[ ]{{0,4}}(\\?["'])?(?:Bearer |Basic )?)"""
+    r"""(?(2)[^"'\\\n]+|[^\s"'\\,;&=({\[][^\s"'\\,;&)}]{3,})""",
+    re.IGNORECASE,
+)
+# These words are common in prose, so their hints take in the separator. Each starts with a literal, which is quick.
+_ASSIGNMENT_HINTS = tuple(
+    (word, re.compile(word + r"(?:word|wd|phrase)?" + _SEPARATOR))
+    for word in ("pass", "secret", "token", "key", "authorization", "cookie")
 )
 
 
@@ -78,6 +81,9 @@ def mask_secrets(text: str) -> str:
             if hint in lower:
                 text = pattern.sub(rf"\1{MASK}", text)
                 break
+    for word, hint in _ASSIGNMENT_HINTS:
+        if word in lower and hint.search(lower):
+            return _ASSIGNMENT.sub(rf"\1{MASK}", text)
     return text
 
 

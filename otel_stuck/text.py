@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import time
 
@@ -25,6 +26,13 @@ def one_line(text: str, limit: int | None = None) -> str:
         return printable(" ".join(text.split()))
     line = one_line(text[: limit * 8])
     return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1] + "…"
+
+
+class OneLineFormatter(logging.Formatter):
+    """For what we tell the user on standard error."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"otel-stuck: {one_line(record.message)}"
 
 
 def counted(count: int, noun: str) -> str:

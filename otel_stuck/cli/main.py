@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from otel_stuck import __version__
 from otel_stuck.errors import StuckError
-from otel_stuck.text import one_line
+from otel_stuck.text import OneLineFormatter, one_line
 
 COMMANDS = {
     "demo": "watch a scripted crew of agents get stuck; needs no key",
@@ -33,11 +33,6 @@ COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {one_line(message)} (see {self.prog} --help)\n")
-
-
-class _OneLine(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"otel-stuck: {one_line(record.message)}"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -78,6 +73,6 @@ def _prepare_output() -> None:
     logger = logging.getLogger("otel_stuck")
     if not logger.handlers:
         handler = logging.StreamHandler()
-        handler.setFormatter(_OneLine())
+        handler.setFormatter(OneLineFormatter())
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)

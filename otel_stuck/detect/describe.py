@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from otel_stuck.content import as_text
 from otel_stuck.detect.facts import Outcome, Sample, Wait
-from otel_stuck.detect.failures import error_class, is_all_clear, is_bare_exit, is_denial, shows_failure
+from otel_stuck.detect.failures import error_class, is_bare_exit, is_denial, shows_failure
 from otel_stuck.detect.fingerprints import arguments_digest, digest, result_digest, sample_of, structure_of
 from otel_stuck.detect.tools import has_word
 from otel_stuck.settings.rules import RuleSettings
@@ -19,20 +20,21 @@ _CODE_FENCE = re.compile(r"^[ ]{0,3}(?:```|~~~).*$", re.MULTILINE)
 _SHELLS = ("bash", "sh", "shell", "terminal", "execute", "exec")
 
 
-class Arguments(NamedTuple):
+@dataclass(slots=True)
+class Arguments:
     value: Any = None
     digest: bytes | None = None
     wait: Wait | None = None
     viewing: bool = False
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     outcome: Outcome
     digest: bytes | None = None
     error: bytes | None = None
     length: int = 0
     sample: Sample | None = None
-    passed: bool = False
 
 
 def describe_arguments(tool: str, arguments: Any, settings: RuleSettings) -> Arguments:
@@ -65,7 +67,7 @@ def describe_result(
         return Result(outcome)
     sample = sample_of(text)
     if not failed:
-        return Result(outcome, result_digest(sample), None, len(text), sample, is_all_clear(text))
+        return Result(outcome, result_digest(sample), None, len(text), sample)
     if is_denial(sample.text) or (error and is_denial(sample_of(error).text)):
         outcome = Outcome.DENIED
     bare = settings.ignore_bare_exit_codes and is_bare_exit(sample.text)
@@ -73,9 +75,9 @@ def describe_result(
     return Result(outcome, result_digest(sample), kind, len(text), sample)
 
 
-def repeated_line(reply: str | None) -> int:
+def repeated_line(reply: str | None, settings: RuleSettings) -> int:
     """How often the line occurs that makes up most of a reply outside code; 0 if none does."""
-    if not reply or "\n" not in reply:
+    if not reply or reply.count("\n") + 1 < settings.repeated_line_threshold:
         return 0
     prose = "".join(_CODE_FENCE.split(reply[:_MAX_REPLY_CHARS])[::2]) if "``" in reply or "~~" in reply else reply
     lines = list(filter(None, map(str.strip, prose[:_MAX_REPLY_CHARS].split("\n"))))

@@ -120,7 +120,7 @@ class Engine:
         trace_id = at.trace_id
         entry = self._active.pop(trace_id, None) or self._idle.pop(trace_id, None)
         if entry is None:
-            if isinstance(fact, Place | Checked):
+            if isinstance(fact, (Place, Checked)):
                 if fact is at and at.end_ns:
                     self._strays.put(trace_id + at.span_id, at.parent_id)
                 return None

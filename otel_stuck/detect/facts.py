@@ -1,7 +1,11 @@
-"""What the rules see of a span: small immutable facts, with digests in place of content."""
+"""What the rules see of a span: small facts, with digests in place of content.
+
+Rules never change a fact. The classes are not frozen only because that would triple the cost of making one.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -37,7 +41,8 @@ class Wait(str, Enum):
     CHILD = "child"
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """Where and when a span is. `origin` is opaque to the engine and comes back on findings."""
 
     trace_id: bytes
@@ -48,7 +53,8 @@ class Place(NamedTuple):
     origin: Any = None
 
 
-class Owner(NamedTuple):
+@dataclass(slots=True)
+class Owner:
     """What a span itself says about the agent that it belongs to."""
 
     name: str | None = None
@@ -56,7 +62,8 @@ class Owner(NamedTuple):
     untimed: bool = False
 
 
-class Sample(NamedTuple):
+@dataclass(slots=True)
+class Sample:
     """What is kept of a result for masking: its two ends, and a digest of what lies between."""
 
     text: str
@@ -71,7 +78,8 @@ class Request(NamedTuple):
     arguments: Any = None  # only on readings and drafts; facts leave it out
 
 
-class Message(NamedTuple):
+@dataclass(slots=True)
+class Message:
     """Something said to the agent since its last reply."""
 
     at: Place
@@ -81,7 +89,8 @@ class Message(NamedTuple):
     opening: bool = False  # it opens a prompt that holds no earlier reply, so no reply drew it
 
 
-class ToolCall(NamedTuple):
+@dataclass(slots=True)
+class ToolCall:
     at: Place
     owner: Owner
     tool: str
@@ -93,13 +102,14 @@ class ToolCall(NamedTuple):
     result_length: int = 0
     wait: Wait | None = None
     viewing: bool = False  # an editing tool that was only asked to show something
-    passed: bool = False  # a check with nothing to complain of
-    sample: Sample | None = None
+    passed: bool = False  # a check that was run before, and has nothing to complain of
+    sample: Sample | None = None  # until its run has settled `result` and `passed` from it
     arguments_quote: str = ""
     result_quote: str = ""
 
 
-class ModelCall(NamedTuple):
+@dataclass(slots=True)
+class ModelCall:
     at: Place
     owner: Owner
     model: str = ""
@@ -113,7 +123,8 @@ class ModelCall(NamedTuple):
     error_quote: str = ""
 
 
-class AgentTurn(NamedTuple):
+@dataclass(slots=True)
+class AgentTurn:
     at: Place
     owner: Owner
     outcome: Outcome = Outcome.COMPLETED
@@ -121,7 +132,8 @@ class AgentTurn(NamedTuple):
     error_quote: str = ""
 
 
-class Checked(NamedTuple):
+@dataclass(slots=True)
+class Checked:
     """A span that an earlier stage has judged."""
 
     at: Place

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from otel_stuck.content import as_text
 from otel_stuck.detect.volatile import mask_volatile
 
 _MAX_PARSED_CHARS = 64 * 1024
@@ -59,11 +60,14 @@ def shows_failure(result: str) -> bool:
     """For sources that call everything a success: a leading "Error", a non-zero exit code, an error field or status."""
     if _LEADING_ERROR.match(result):
         return True
-    if (body := _json_object(result)) is not None:
+    if result[:1] == "{" and (body := _json_object(result)) is not None:
         return _body_shows_failure(body)
     # A harness puts the exit code first or last. Anywhere else it is only something that the tool read.
-    for line in (result[:80].partition("\n")[0], *result[-200:].rstrip().rsplit("\n", 2)[-2:]):
-        if len(line) < 80 and ("ode" in line or "tatus" in line) and (found := _EXIT_LINE.match(line)):
+    head, tail = result[:80], result[-200:]
+    if "ode" not in head and "ode" not in tail and "tatus" not in head and "tatus" not in tail:
+        return False
+    for line in (head.partition("\n")[0], *tail.rstrip().rsplit("\n", 2)[-2:]):
+        if len(line) < 80 and (found := _EXIT_LINE.match(line)):
             return int(found[1]) != 0
     return False
 
@@ -95,6 +99,8 @@ def is_bare_exit(error: str) -> bool:
 def error_class(error: str, arguments: Any) -> str:
     """The error's text, less volatile parts, paths, line numbers and echoes of the call's own arguments."""
     values = set(islice(_values(arguments, 0), 64))
+    if isinstance(arguments, dict) and "{" in error and len(values) < 64:
+        error = error.replace(as_text(arguments), "\0").replace(str(arguments), "\0")
     for phrase in sorted((value for value in values if len(value) >= 8 and " " in value), key=lambda v: (-len(v), v)):
         error = error.replace(phrase, "\0")
     words = {word for value in values if len(value) <= 300 for word in _WORD.findall(value)}

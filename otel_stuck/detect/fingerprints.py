@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
+import marshal
 from hashlib import sha256
 from typing import Any
 
 from otel_stuck.content import as_text
 from otel_stuck.detect.facts import Sample
-from otel_stuck.detect.volatile import mask_volatile
 
 _END_CHARS = 1024
+_SCALARS = frozenset((str, int, float, bool, type(None)))
+_decode = json.JSONDecoder().raw_decode
 _canonical = json.JSONEncoder(sort_keys=True, default=as_text, check_circular=False).encode
 
 
@@ -22,14 +24,19 @@ def structure_of(arguments: Any) -> Any:
     """Arguments come as a structure or as its JSON text."""
     if isinstance(arguments, str):
         try:
-            return json.loads(arguments)
+            structure, end = _decode(arguments)
         except (ValueError, RecursionError):
-            pass
+            return structure_of(arguments.lstrip()) if arguments[:1].isspace() else arguments
+        if end == len(arguments) or arguments[end:].isspace():
+            return structure
     return arguments
 
 
 def arguments_digest(arguments: Any) -> bytes:
     try:
+        # Most arguments are flat, and then this costs a fifth of JSON. Formats after 2 vary with object identity.
+        if type(arguments) is dict and _SCALARS.issuperset(map(type, arguments.values())):
+            return sha256(marshal.dumps(sorted(arguments.items()), 2)).digest()
         return digest(_canonical(arguments))
     except (TypeError, ValueError, RuntimeError):  # keys that cannot be sorted, or a cycle
         return digest(as_text(arguments))
@@ -55,44 +62,3 @@ def message_digest(text: str, numbers_aside_from: int) -> bytes:
     """A long message that differs only in its numbers, such as a turn counter, is the same message."""
     data = text.strip().encode("utf-8", "surrogatepass")
     return sha256(data.translate(None, b"0123456789") if len(text) >= numbers_aside_from else data).digest()
-
-
-class _Seen:
-    __slots__ = ("digest", "masked", "sample")
-
-    def __init__(self, digest: bytes, sample: Sample) -> None:
-        self.digest = digest
-        self.sample = sample
-        self.masked: Sample | None = None
-
-    def unvarying(self) -> Sample:
-        if self.masked is None:
-            self.masked = Sample(mask_volatile(self.sample.text), self.sample.middle)
-        return self.masked
-
-
-class RecentResults:
-    """Gives a result the digest of an earlier one of the same call that differs from it only in volatile parts.
-
-    So nothing is masked until a call comes again with another result.
-    """
-
-    __slots__ = ("_by_call", "_size")
-    _PER_CALL = 3
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._by_call: dict[tuple[str, bytes], list[_Seen]] = {}
-
-    def settle(self, tool: str, arguments: bytes, result: bytes, sample: Sample) -> bytes:
-        earlier = self._by_call.pop((tool, arguments), [])
-        self._by_call[tool, arguments] = earlier
-        if len(self._by_call) > self._size:
-            del self._by_call[next(iter(self._by_call))]
-        new = _Seen(result, sample)
-        for seen in earlier:
-            if seen.digest == result or (seen.sample.middle == sample.middle and seen.unvarying() == new.unvarying()):
-                return seen.digest
-        earlier.insert(0, new)
-        del earlier[self._PER_CALL :]
-        return result

@@ -105,7 +105,7 @@ class History:
                 continue
             if call.edits == before.edits:
                 weight += 1
-            elif not (call.fact.passed and self.settings.passing_checks_are_progress):
+            elif call.failed or not (call.fact.passed and self.settings.passing_checks_are_progress):
                 weight += self.settings.after_edit_weight
         return weight
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from otel_stuck.detect.context import Context
 from otel_stuck.detect.facts import ModelCall, Request, Silence, ToolCall, Wait
@@ -64,7 +65,7 @@ def _silence(context: Context, group: Group, wrapped: dict[str, ToolCall]) -> Si
         return None
     limit_ns = context.tool_stall_ns(request.tool) if request else max(context.stall_ns, context.model_stall_ns)
     at = reply.at if reply and request else last.at
-    return Silence(at._replace(start_ns=group.last_ns, end_ns=group.last_ns + limit_ns), request, inferred=True)
+    return Silence(replace(at, start_ns=group.last_ns, end_ns=group.last_ns + limit_ns), request, inferred=True)
 
 
 def _pending(reply: ModelCall, group: Group, wrapped: dict[str, ToolCall]) -> list[Request]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import insort
+from dataclasses import replace
 from itertools import pairwise
 from typing import TypeVar
 
@@ -21,8 +22,8 @@ from otel_stuck.detect.facts import (
     Work,
 )
 from otel_stuck.detect.findings import Finding, Hit, Rule, Severity
-from otel_stuck.detect.fingerprints import RecentResults
 from otel_stuck.detect.history import History
+from otel_stuck.detect.reruns import Reruns
 from otel_stuck.spans import SECOND_NS
 
 Trigger = TypeVar("Trigger")
@@ -42,7 +43,7 @@ class Run:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._history = History(context.settings, context.tools)
-        self._results = RecentResults(context.settings.no_progress_window)
+        self._reruns = Reruns(context.settings)
         self._episodes = Episodes(context.settings.recovery_calls)
         self._step_began_ns = 0
         self._stalled = False
@@ -57,7 +58,9 @@ class Run:
         if self.owner is _NOBODY or not self.owner.name:
             self.owner = fact.owner
         if isinstance(fact, ToolCall):
-            fact = self._settled(fact) if fact.sample else fact
+            if fact.sample and fact.arguments and fact.result:
+                fact.result, fact.passed = self._reruns.settle(fact.tool, fact.arguments, fact.result, fact.sample)
+            fact.sample = None
             self._episodes.position += 1
         log, at = self.log, fact.at
         if not log or (at.start_ns >= self._step_began_ns and at.end_ns >= log[-1].at.start_ns):
@@ -99,19 +102,13 @@ class Run:
         last = last if last and last.at.end_ns >= turn.at.start_ns else None
         reply = last if isinstance(last, ModelCall) and not last.internal else None
         # The bar of an ending is the agent's last act, not its whole life, so that "first" means first.
-        at = turn.at._replace(
-            start_ns=max(turn.at.start_ns, min(last.at.end_ns, turn.at.end_ns)) if last else turn.at.end_ns
+        at = replace(
+            turn.at, start_ns=max(turn.at.start_ns, min(last.at.end_ns, turn.at.end_ns)) if last else turn.at.end_ns
         )
         self._judge(self._context.on_end, Ending(at, turn, reply, began_in), alone=True)
         self.agent_span_id = None
         self.unfinished_turn = turn.at if turn.outcome is Outcome.UNKNOWN else None
         return self._episodes.report(self.owner, turn.at.span_id)
-
-    def _settled(self, call: ToolCall) -> ToolCall:
-        result = call.result
-        if call.arguments and result and call.sample and self._context.settings.mask_volatile:
-            result = self._results.settle(call.tool, call.arguments, result, call.sample)
-        return call._replace(result=result, sample=None)
 
     def _replay(self, news_from: int) -> None:
         spent = self._history.tokens

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from otel_stuck.detect.context import Context
 from otel_stuck.detect.facts import AgentTurn, Checked, Message, ModelCall, Outcome, Place, ToolCall, Work
 from otel_stuck.detect.findings import Finding
@@ -233,7 +235,7 @@ class Trace:
             del self._failures[call.at.span_id]
         self._pass_failure_up(call.at)
         # A denial that ended the subagent is the subagent's.
-        return call._replace(outcome=Outcome.FAILED) if call.outcome is Outcome.DENIED else call
+        return replace(call, outcome=Outcome.FAILED) if call.outcome is Outcome.DENIED else call
 
     def _pass_failure_up(self, at: Place) -> None:
         if failure := self._failures.pop(at.span_id, None):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from otel_stuck.detect.context import Context
 from otel_stuck.detect.facts import AgentTurn, Message, ModelCall, Outcome, Place, Silence, ToolCall, Wait, Work
@@ -148,4 +149,4 @@ def _silence_of(context: Context, agent: Place, calls: list[Call], since_ns: int
 
     call = max(calls, key=lambda call: (limit_ns(call), call.at.start_ns, call.at.span_id), default=None)
     at, limit = (call.at, limit_ns(call)) if call else (agent, context.stall_ns)
-    return Silence(at._replace(start_ns=since_ns, end_ns=since_ns + limit), call)
+    return Silence(replace(at, start_ns=since_ns, end_ns=since_ns + limit), call)

@@ -47,13 +47,13 @@ def fact_of(reading: Reading, at: Place, attributes: Attributes, settings: RuleS
     if isinstance(reading, MessageReading):
         return message or Message(at, owner, None, None)
     requests = reading.requests
-    line = attributes.get(names.REPEATED_LINE) if names.OUTCOME in attributes else repeated_line(reading.text)
+    line = attributes.get(names.REPEATED_LINE) if names.OUTCOME in attributes else repeated_line(reading.text, settings)
     return ModelCall(
         at,
         owner,
         (reading.model or "")[:_NAME_CHARS],
         reading.outcome,
-        None if requests is None else tuple(map(_bare, requests[:_MAX_REQUESTS])),
+        tuple(map(_bare, requests[:_MAX_REQUESTS])) if requests else None if requests is None else (),
         message,
         reading.input_tokens + reading.output_tokens,
         reading.reasoning_tokens,
@@ -83,7 +83,7 @@ def _call(reading: ToolReading, at: Place, owner: Owner, settings: RuleSettings)
         result.length,
         arguments.wait,
         arguments.viewing,
-        result.passed,
+        False,
         result.sample if whole else None,
         *_quotes(reading, result.outcome),
     )

@@ -67,11 +67,12 @@ class Checker:
     def check(self, spans: Sequence[Span], now_ns: int) -> Verdict:
         facts = [self._fact(span) for span in spans]
         # A request groups its spans by scope. The order of their ends is the one in which a span processor sees them.
-        order = sorted(range(len(spans)), key=lambda at: spans[at].end_ns or spans[at].start_ns)
+        times = [span.end_ns or span.start_ns for span in spans]
+        order = sorted(range(len(spans)), key=times.__getitem__)
         raised, reports = self._engine.observe([facts[at] for at in order], now_ns)
         marks = []
         for index, fact in enumerate(facts):
-            if not isinstance(fact, Place | Checked) and fact.at.end_ns:
+            if not isinstance(fact, (Place, Checked)) and fact.at.end_ns:
                 findings = isinstance(fact, AgentTurn) and reports.get(fact.at.trace_id + fact.at.span_id)
                 marks.append((index, agent_mark(spans[index], findings) if findings else CHECKED))
         return Verdict(self._spans(raised, now_ns), marks)

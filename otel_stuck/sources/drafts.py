@@ -12,7 +12,8 @@ from otel_stuck.content import as_text, preview
 from otel_stuck.detect.describe import describe_arguments, describe_result, repeated_line
 from otel_stuck.detect.endings import outcome_of_finish
 from otel_stuck.detect.facts import Outcome, Request, Speaker, Wait
-from otel_stuck.detect.fingerprints import RecentResults, message_digest
+from otel_stuck.detect.fingerprints import message_digest
+from otel_stuck.detect.reruns import Reruns
 from otel_stuck.dialects.readings import Said
 from otel_stuck.settings import Settings
 from otel_stuck.sources.messages import TEXT_CHARS, input_messages, label, output_message, whole_message
@@ -46,7 +47,7 @@ class RunDrafter:
         self.name = label(name)
         self.run_id = label(run_id)
         self.content = content
-        self.results = RecentResults(settings.no_progress_window)
+        self.reruns = Reruns(settings)
         self._salt = os.urandom(16) if salt is None else blake2b(salt, digest_size=16).digest()
         self._shared = _present(
             {names.AGENT_NAME: name, names.RUN_ID: run_id, names.RUN_PARENT: parent_run_id, names.UNTIMED: untimed}
@@ -172,7 +173,7 @@ class ModelDraft(Draft):
             (names.OUTPUT_TOKENS, output_tokens),
             (names.REASONING_TOKENS, reasoning_tokens),
             (names.TIME_TO_FIRST_CHUNK, first_chunk_seconds),
-            (names.REPEATED_LINE, repeated_line(text) or None),
+            (names.REPEATED_LINE, repeated_line(text, self._run.settings) or None),
         ):
             if isinstance(number, int | float) and 0 <= number < 2**63:
                 attributes[key] = number
@@ -206,11 +207,10 @@ class ToolDraft(Draft):
         text = None if result is None else as_text(result)
         described = describe_result(text, None, outcome or Outcome.COMPLETED, self._arguments, run.settings)
         if text is not None and (same := described.digest) and described.sample:
-            if asked and run.settings.mask_volatile:
-                same = run.results.settle(self._tool, asked, same, described.sample)
+            same, passed = run.reruns.settle(self._tool, asked, same, described.sample) if asked else (same, False)
             self.attributes[names.FINGERPRINT_RESULT] = run.fingerprint(same)
             self.attributes[names.RESULT_LENGTH] = described.length
-            if described.passed:
+            if passed:
                 self.attributes[names.RESULT_PASSED] = True
             if run.content:
                 self.attributes[names.TOOL_RESULT] = preview(text, TEXT_CHARS)

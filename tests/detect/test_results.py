@@ -137,6 +137,7 @@ def test_checks_with_nothing_to_complain_of(result, clear):
         (("user alice not found", {"user": "alice"}), ("user bob not found", {"user": "bob"}), True),
         (("no order 1041", {"ids": [1041]}), ("no order 2077", {"ids": [2077]}), True),
         (("cat: x: No such file", {"command": "cat x"}), ("cat: file: No such file", {"command": "cat file"}), True),
+        (("bad call {'n': 0}: no key", {"n": 0}), ("bad call {'n': 1}: no key", {"n": 1}), True),
         (("3 checks failed", {}), ("2 checks failed", {}), False),
         (("KeyError: 'sku'", {}), ("KeyError: 'day'", {}), False),
         (("done 1/5", {}), ("done 2/5", {}), False),

@@ -12,7 +12,7 @@ from otel_stuck.text import one_line
 
 def check(history: History, call: Call) -> Hit | None:
     settings = history.settings
-    if history.times(call) < settings.cycle_rounds:
+    if call.answers < 2 or history.times(call) < settings.cycle_rounds:
         return None
     for length in range(2, settings.cycle_max_calls + 1):
         lap = history.calls[-length:]

@@ -8,7 +8,7 @@ from otel_stuck.detect.wording import because, call_of
 
 
 def check(history: History, call: Call) -> Hit | None:
-    if history.times(call) < history.settings.repeat_threshold:
+    if call.answers < 2 or history.times(call) < history.settings.repeat_threshold:
         return None
     needed = history.needed(history.settings.repeat_threshold, call.patient)
     streak = history.calls[-needed:]
