@@ -12,7 +12,7 @@ from otel_stuck.text import counted, one_line, printable
 
 _SIGNS = {Severity.PROBLEM: "🔴 problem", Severity.EXTERNAL: "🟡 external", Severity.NOTE: "⚪ note"}
 _MARKUP = re.compile(
-    r"[\\`*\[\]|~$]|#(?!\d)|^[-+=]"
+    r"[\\`*\[\]|~$]|#(?!\d)|^[-+=](?!\d)"
     r"|(?<![^\W_])_|_(?![^\W_])"  # inside a word it is plain
     r"|:(?=//)|(?<=www)\.|@"  # some renderers make links of addresses
     r"|(?<=\d)[.)](?= |$)",  # a numbered list
