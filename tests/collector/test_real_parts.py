@@ -30,7 +30,7 @@ def collector(jaeger, tmp_path_factory):
 @pytest.fixture(scope="module")
 def node_modules():
     packages = [f"@opentelemetry/exporter-trace-otlp-{name}@{NODE_VERSION}" for name in NODE_EXPORTERS]
-    packages += ["@opentelemetry/api@1", "@opentelemetry/sdk-trace-base@2"]
+    packages += ["@opentelemetry/sdk-trace@3.1"]
     folder = cached(f"node-otlp-{NODE_VERSION}", lambda to: run("npm", "install", "--prefix", to, *packages))
     return folder / "node_modules"
 

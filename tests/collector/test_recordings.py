@@ -6,15 +6,35 @@ import random
 from dataclasses import replace
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from otel_stuck import StuckSpanProcessor
-from otel_stuck.otlp.convert import spans_of
-from otel_stuck.otlp.json_codec import request_from_json
-from otel_stuck.sdk.convert import FindingSpan as SdkSpan
 from tests.support.collector import findings_in, rules_in
 from tests.support.recordings import NAMES, batches_of, documents_of, spans_in
+
+
+def sdk_span(span):
+    def context(span_id):
+        ids = int(span.trace_id.hex(), 16), int(span_id.hex(), 16)
+        return trace.SpanContext(*ids, is_remote=False, trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        span.name,
+        context(span.span_id),
+        context(span.parent_id) if span.parent_id else None,
+        Resource(span.resource),
+        span.attributes,
+        [Event(event.name, event.attributes, event.time_ns) for event in span.events],
+        status=trace.Status(trace.StatusCode(span.status), span.status_message or None),
+        start_time=span.start_ns,
+        end_time=span.end_ns,
+        instrumentation_scope=InstrumentationScope(span.scope),
+    )
 
 
 def rules_of_the_processor(name):
@@ -22,7 +42,7 @@ def rules_of_the_processor(name):
     processor = StuckSpanProcessor(SimpleSpanProcessor(exporter))
     for batch in batches_of(name):
         for span in sorted(batch, key=lambda span: span.end_ns):
-            processor.on_end(SdkSpan(span))
+            processor.on_end(sdk_span(span))
     processor.shutdown()
     return sorted(
         span.attributes["stuck.rule"] for span in exporter.get_finished_spans() if "stuck.rule" in span.attributes
@@ -47,11 +67,11 @@ def test_the_findings_are_the_processors_and_each_loop_comes_before_its_agent(ho
 
     got = settled(hop, len(expected))
     assert sorted(rules_in(got)) == expected
-    sent = [span for document in documents for span in spans_of(request_from_json(document))]
-    assert [span.span_id for span in got if span.scope != "otel_stuck"] == [span.span_id for span in sent]
-    if name.endswith(".loop"):
-        first_finding = got.index(findings_in(got)[0])
-        assert [span for span in got[first_finding:] if any(event.name == "stuck.finding" for event in span.events)]
+    assert [span.span_id for span in got if span.scope != "otel_stuck"] == [span.span_id for span in spans_in(name)]
+    assert "exact_repeat" in expected or not name.endswith(".loop")
+    arrival = {span.span_id.hex(): at for at, span in enumerate(got)}
+    for at, span in enumerate(got):
+        assert all(arrival[e.attributes["stuck.finding_id"]] < at for e in span.events if e.name == "stuck.finding")
 
 
 @pytest.mark.parametrize("name", NAMES)

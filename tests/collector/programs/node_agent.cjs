@@ -1,9 +1,10 @@
 // A looping agent, traced with OpenTelemetry's JavaScript SDK. Its argument names the exporter; it prints its trace id.
 const { context, trace } = require("@opentelemetry/api");
-const { BasicTracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace-base");
+const { TracerProvider, BatchSpanProcessor } = require("@opentelemetry/sdk-trace");
 const { OTLPTraceExporter } = require(`@opentelemetry/exporter-trace-otlp-${process.argv[2]}`);
 
-const provider = new BasicTracerProvider({ spanProcessors: [new BatchSpanProcessor(new OTLPTraceExporter())] });
+const exporter = new OTLPTraceExporter();
+const provider = new TracerProvider({ spanProcessors: [new BatchSpanProcessor({ exporter })] });
 const tracer = provider.getTracer("agent");
 
 async function main() {
