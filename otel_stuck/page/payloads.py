@@ -6,7 +6,7 @@ A session's outline leaves out the events, which come one agent at a time. This 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from otel_stuck.replay.markdown import render_markdown
@@ -28,6 +28,10 @@ def as_json(value: Any) -> str:
 def source_name(source: str) -> str:
     """Without the password that an address may hold."""
     return printable(jaeger_base(source) if is_jaeger_url(source) else source)
+
+
+def listing(source: str, sessions: Sequence[Session], notices: Sequence[str], omitted: bool) -> Payload:
+    return _filled(source=source_name(source), sessions=list(map(summary, sessions)), notices=notices, omitted=omitted)
 
 
 def summary(session: Session) -> Payload:
@@ -91,6 +95,7 @@ def review(stored: Review) -> Payload:
 
 
 def _agent(agent: Agent, label: str) -> Payload:
+    span_ids = {event.id: event.span_id for event in agent.events}
     return _filled(
         id=agent.id,
         label=label,
@@ -108,7 +113,7 @@ def _agent(agent: Agent, label: str) -> Payload:
         dispatch=agent.dispatch and _handover(agent.dispatch),
         returned=agent.returned and _handover(agent.returned),
         segments=[_segment(segment) for segment in agent.segments],
-        findings=[_finding(finding) for finding in agent.findings],
+        findings=[_finding(finding, span_ids) for finding in agent.findings],
         **_times(agent),
     )
 
@@ -127,12 +132,14 @@ def _segment(segment: Segment) -> Payload:
     )
 
 
-def _finding(finding: Finding) -> Payload:
+def _finding(finding: Finding, span_ids: Mapping[str, str]) -> Payload:
+    first_event = next(iter(finding.event_ids), None)
     return _filled(
         id=finding.id,
-        span=finding.span_id,
+        # Its own span is not in Jaeger if the finding was made only now, from unchecked spans.
+        span=span_ids.get(first_event or "", finding.span_id),
         agent=finding.agent_id,
-        event=next(iter(finding.event_ids), None),
+        event=first_event,
         rule=finding.rule,
         severity=finding.severity,
         message=finding.message,

@@ -40,19 +40,13 @@ class _Api:
         self._watcher = watcher
         self._desk = ReviewDesk(Reviewer(settings))
         # A session that changes is a new object, so these need no other invalidation.
+        self._listing = lru_cache(1)(lambda *seen: _Answer.of(payloads.listing(watcher.source, *seen)))
         self._outline = lru_cache(4)(lambda session: _Answer.of(payloads.outline(session, settings)))
         self._detail = lru_cache(8)(lambda agent: _Answer.of(payloads.detail(agent)))
 
     def sessions(self, request: web.Request) -> _Answer:
         seen = self._watcher.look()
-        return _Answer.of(
-            {
-                "source": payloads.source_name(self._watcher.source),
-                "omitted": seen.omitted,
-                "notices": seen.notices,
-                "sessions": list(map(payloads.summary, seen.sessions.values())),
-            }
-        )
+        return self._listing(tuple(seen.sessions.values()), tuple(seen.notices), seen.omitted)
 
     def notices(self, request: web.Request) -> _Answer:
         return _Answer.of(self._watcher.look().notices)

@@ -15,8 +15,8 @@ _STATIC = files(__package__) / "static"
 _ENTRY = "app.js"
 
 # The scripts import each other as modules do, which a lone file cannot. They are joined into one module instead, so
-# an import must be on one line, and no two files may declare the same top-level name.
-_IMPORT_OR_EXPORT = re.compile(r"^(import .*\n|export )", re.MULTILINE)
+# no two files may declare the same top-level name.
+_IMPORT_OR_EXPORT = re.compile(r"^(import [^;]*;\n|export )", re.MULTILINE)
 
 
 def shell(data: Payload | None) -> str:

@@ -31,6 +31,7 @@ _LONGEST_PAUSE_SECONDS = 2
 # Silence alone can stall an agent that has not ended, so its session is judged again even if nothing was added.
 _RUNNING_FRESH_NS = 2 * SECOND_NS
 _UNFINISHED_FRESH_NS = 60 * SECOND_NS
+_FRESH_NS_PER_SPAN = 1_000_000  # so that this takes a small share of the time, however large the session
 
 
 class Seen(NamedTuple):
@@ -103,7 +104,8 @@ class Watcher:
         session = session_of([span for piece in pieces for span in piece], self._settings, now_ns, source)
         if session.untimed or all(agent.outcome is not Outcome.UNKNOWN for agent in session.agents):
             return _Judged(pieces, session, math.inf)
-        return _Judged(pieces, session, now_ns + (_RUNNING_FRESH_NS if session.running else _UNFINISHED_FRESH_NS))
+        fresh_ns = _RUNNING_FRESH_NS if session.running else _UNFINISHED_FRESH_NS
+        return _Judged(pieces, session, now_ns + fresh_ns + session.span_count * _FRESH_NS_PER_SPAN)
 
     def _notices(self, feeds: Sequence[Feed]) -> list[str]:
         notices = []

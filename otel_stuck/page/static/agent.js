@@ -31,28 +31,41 @@ export function agentPage({ session, agent, detail, reviews }) {
 }
 
 function taskCard(session, agent, { task }) {
-  const began = agent.parent
-    ? ["Dispatched", when(session, "at", agent.dispatch?.time ?? agent.start), " by ", parentPlace(session, agent, agent.dispatch)]
-    : `Started${when(session, "at", agent.start)}`;
-  return card("task", "Task", null,
+  const at = when(session, "at", agent.dispatch?.time ?? agent.start);
+  const began = agent.parent ? [`Dispatched${at} by `, parentPlace(session, agent, agent.dispatch)] : `Started${at}`;
+  return card(
+    "task",
+    "Task",
+    null,
     h("p.quiet", {}, began, agent.guessed && " (a guess: the source does not name the call)"),
-    quoted(task, "The task is not recorded."));
+    quoted(task, "The task is not recorded."),
+  );
 }
 
 function resultCard(session, agent, { answer, error }) {
-  const open = { running: "Still running; last sign of life", unfinished: "No end is recorded; last sign of life" }[agent.status];
+  const open = { running: "Still running", unfinished: "No end is recorded" }[agent.status];
   const ended = open ?? agent.status[0].toUpperCase() + agent.status.slice(1);
-  return card("result", "Result", null,
-    h("p.quiet", {},
-      session.untimed ? ended.split(";")[0] : ended + when(session, "at", agent.end),
-      agent.returned && [" and returned to ", parentPlace(session, agent, agent.returned)]),
+  return card(
+    "result",
+    "Result",
+    null,
+    h(
+      "p.quiet",
+      {},
+      ended + when(session, open ? "· last sign of life at" : "at", agent.end),
+      agent.returned && [" and returned to ", parentPlace(session, agent, agent.returned)],
+    ),
     error && h("pre.failed", { tabindex: 0 }, error),
-    (answer || !error) && quoted(answer, open ? "Nothing has been returned." : "No result is recorded."));
+    (answer || !error) && quoted(answer, open ? "Nothing has been returned." : "No result is recorded."),
+  );
 }
 
 function parentPlace(session, agent, handover) {
   const href = handover?.segment && workAddress(session, agent.parent, handover);
-  return [agentLink(session, agentOf(session, agent.parent)), href && [" in ", h("a", { href }, `segment ${handover.segment}`)]];
+  return [
+    agentLink(session, agentOf(session, agent.parent)),
+    href && [" in ", h("a", { href }, `segment ${handover.segment}`)],
+  ];
 }
 
 const quoted = (text, otherwise) => (text ? h("pre.words", { tabindex: 0 }, text) : h("p.quiet", {}, otherwise));

@@ -18,7 +18,9 @@ let latest = 0;
 
 async function load(place) {
   if (!place.session) return { listing: await read("sessions") };
-  const [notices, session, reviews] = await Promise.all(["notices", "session", "reviews"].map((name) => read(name, place.session)));
+  const [notices, session, reviews] = await Promise.all(
+    ["notices", "session", "reviews"].map((name) => read(name, place.session)),
+  );
   const agent = place.agent ? agentOf(session, place.agent) : session.agents[0];
   if (!agent) throw new Refusal("This session has no such agent.");
   return { notices, session, reviews, agent, own: !!place.agent, detail: await read("agent", session.id, agent.id) };
@@ -69,21 +71,36 @@ function topBar() {
   const line = [];
   for (let member = own && agent; member; member = agentOf(session, member.parent)) line.unshift(member);
   const state = offline ? "Not connected" : live ? "Live" : "Saved copy";
-  return h("header.top", {},
+  return h(
+    "header.top",
+    {},
     h("strong", {}, "otel-stuck"),
-    h("nav", { "aria-label": "Breadcrumb" },
+    h(
+      "nav",
+      { "aria-label": "Breadcrumb" },
       h("a", { href: "#" }, "Sessions"),
       session && h("a", { href: address({ session: session.id }) }, "Overview"),
-      line.map((member) => h("a", { href: agentAddress(session, member.id) }, member.label))),
-    h("span.status", { role: "status", "data-status": offline ? "failed" : live ? "running" : null }, state));
+      line.map((member) => h("a", { href: agentAddress(session, member.id) }, member.label)),
+    ),
+    h("span.status", { role: "status", "data-status": offline ? "failed" : live ? "running" : null }, state),
+  );
 }
 
 function noticeList() {
   const notices = shown.listing?.notices ?? shown.notices ?? [];
-  return notices.length > 0 &&
-    h("details.notice.reading", {},
+  return (
+    notices.length > 0 &&
+    h(
+      "details.notice.reading",
+      {},
       h("summary", {}, `Some input could not be read: ${notices[0]}`),
-      h("ul", {}, notices.map((notice) => h("li", {}, notice))));
+      h(
+        "ul",
+        {},
+        notices.map((notice) => h("li", {}, notice)),
+      ),
+    )
+  );
 }
 
 function moved() {

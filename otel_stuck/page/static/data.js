@@ -26,7 +26,11 @@ export const post = (name, session, agent = "") => request("POST", name, session
 async function request(method, name, session, agent) {
   const url = `api/${name}?${new URLSearchParams({ session, agent, token })}`;
   const known = answers.get(url);
-  const response = await fetch(url, { method, cache: "no-store", headers: known ? { "If-None-Match": known.tag } : {} });
+  const response = await fetch(url, {
+    method,
+    cache: "no-store",
+    headers: known ? { "If-None-Match": known.tag } : {},
+  });
   if (!response.ok && response.status !== 304) throw new Refusal(await response.text());
   const answer = response.ok ? { tag: response.headers.get("ETag"), value: await response.json() } : known;
   answers.delete(url);

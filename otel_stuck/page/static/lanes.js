@@ -18,7 +18,11 @@ export function scaleOf(agents, work) {
   const busy = [...work, ...agents.flatMap((agent) => agent.findings)];
   const all = [...busy, ...agents];
   const start = all.reduce((least, item) => Math.min(least, item.start), Infinity);
-  return timeScale(start, all.reduce((most, item) => Math.max(most, item.end), start), busy);
+  return timeScale(
+    start,
+    all.reduce((most, item) => Math.max(most, item.end), start),
+    busy,
+  );
 }
 
 export function axis(session, scale) {
@@ -28,10 +32,12 @@ export function axis(session, scale) {
 }
 
 export function grid(session, scale) {
-  return !session.untimed && [
-    scale.ticks.map((start) => h("i.gridline", { style: across(scale, { start }) })),
-    scale.folds.map((fold) => h("span.fold", { style: across(scale, fold) }, `idle ${duration(fold)}`)),
-  ];
+  return (
+    !session.untimed && [
+      scale.ticks.map((start) => h("i.gridline", { style: across(scale, { start }) })),
+      scale.folds.map((fold) => h("span.fold", { style: across(scale, fold) }, `idle ${duration(fold)}`)),
+    ]
+  );
 }
 
 export function findingMarks(session, scale, findings) {
@@ -39,27 +45,51 @@ export function findingMarks(session, scale, findings) {
     const title = `${finding.severity}: ${finding.rule}: ${finding.message}`;
     const href = findingAddress(session, finding);
     const props = { key: finding.id, class: finding.severity, style: across(scale, finding), href, title };
-    return h(isExploration(finding) ? "a.mark.exploring" : "a.mark", { ...props, "aria-label": title }, sign(finding.severity));
+    return h(
+      isExploration(finding) ? "a.mark.exploring" : "a.mark",
+      { ...props, "aria-label": title },
+      sign(finding.severity),
+    );
   });
 }
 
 export function lanesCard(session) {
-  const scale = scaleOf(session.agents, session.agents.flatMap((agent) => agent.segments));
-  return card("timeline", "Timeline", legend(),
+  const scale = scaleOf(
+    session.agents,
+    session.agents.flatMap((agent) => agent.segments),
+  );
+  return card(
+    "timeline",
+    "Timeline",
+    legend(),
     axis(session, scale),
-    h("div.lanes", {},
+    h(
+      "div.lanes",
+      {},
       h("div.overlay", {}, grid(session, scale), handoverLines(session, scale)),
-      session.agents.map((agent) => lane(session, scale, agent))));
+      session.agents.map((agent) => lane(session, scale, agent)),
+    ),
+  );
 }
 
 function lane(session, scale, agent) {
   const name = { href: agentAddress(session, agent.id), title: agent.label, style: `--depth:${agent.depth}` };
-  return h("div.lane", { key: agent.id },
+  return h(
+    "div.lane",
+    { key: agent.id },
     h("a.name", name, agent.label),
-    h("div.track", {},
+    h(
+      "div.track",
+      {},
       h("i.life", { class: agent.status === "running" && "running", style: across(scale, agent) }),
       agent.segments.map((segment) => segmentBar(session, scale, agent, segment)),
-      findingMarks(session, scale, agent.findings.filter((finding) => !isExploration(finding)))));
+      findingMarks(
+        session,
+        scale,
+        agent.findings.filter((finding) => !isExploration(finding)),
+      ),
+    ),
+  );
 }
 
 function segmentBar(session, scale, agent, segment) {
@@ -75,17 +105,25 @@ function segmentBar(session, scale, agent, segment) {
 function handoverLines(session, scale) {
   const rows = new Map(session.agents.map((agent, row) => [agent.id, row]));
   return session.agents.map((agent, row) =>
-    ["dispatch", "returned"].filter((kind) => agent[kind] && rows.has(agent.parent)).map((kind) => {
-      const style = `${across(scale, { start: agent[kind].time })};--from:${rows.get(agent.parent)};--to:${row}`;
-      return h(`i.handover.${kind}`, { key: agent.id, style });
-    }),
+    ["dispatch", "returned"]
+      .filter((kind) => agent[kind] && rows.has(agent.parent))
+      .map((kind) => {
+        const style = `${across(scale, { start: agent[kind].time })};--from:${rows.get(agent.parent)};--to:${row}`;
+        return h(`i.handover.${kind}`, { key: agent.id, style });
+      }),
   );
 }
 
 function legend() {
   const key = (sample, text) => h("span", {}, h(sample), text);
-  return h("div.legend", {},
-    key("i.bar", "Work"), key("i.bar.exploring", "Exploration"),
-    key("i.handover.dispatch", "Dispatch"), key("i.handover.returned", "Return"),
-    badge("problem"), badge("external"));
+  return h(
+    "div.legend",
+    {},
+    key("i.bar", "Work"),
+    key("i.bar.exploring", "Exploration"),
+    key("i.handover.dispatch", "Dispatch"),
+    key("i.handover.returned", "Return"),
+    badge("problem"),
+    badge("external"),
+  );
 }

@@ -3,8 +3,19 @@
 import { isOpen, setOpen, workAddress } from "./address.js";
 import { h } from "./dom.js";
 import { lanesCard } from "./lanes.js";
-import { agentLink, agentOf, badge, card, findingAddress, findingFacts, findingRow } from "./parts.js";
-import { heading, jaegerLink, sign, statusChip } from "./parts.js";
+import {
+  agentLink,
+  agentOf,
+  badge,
+  card,
+  findingAddress,
+  findingFacts,
+  findingRow,
+  heading,
+  jaegerLink,
+  sign,
+  statusChip,
+} from "./parts.js";
 import { reviewCard, reviewOf } from "./review.js";
 import { counted, date, dotted, duration, when } from "./words.js";
 import { segmentList } from "./work.js";
@@ -32,23 +43,41 @@ function verdict(session) {
   const others = findings.filter((finding) => finding !== first).sort((a, b) => rank(a) - rank(b) || a.start - b.start);
   const all = isOpen(`${session.id} findings`);
   const more = { onclick: () => setOpen(`${session.id} findings`, !all), "aria-expanded": String(all) };
-  return h("section.card.verdict", { "aria-label": "Findings" },
+  return h(
+    "section.card.verdict",
+    { "aria-label": "Findings" },
     first ? firstWrong(session, first) : allClear(session),
-    h("ul", {}, (all ? others : others.slice(0, FINDINGS_SHOWN)).map((finding) => findingRow(session, finding, { named: true }))),
-    others.length > FINDINGS_SHOWN && h("button.more", more, all ? "Show fewer" : `Show ${others.length - FINDINGS_SHOWN} more`));
+    h(
+      "ul",
+      {},
+      (all ? others : others.slice(0, FINDINGS_SHOWN)).map((finding) => findingRow(session, finding, { named: true })),
+    ),
+    others.length > FINDINGS_SHOWN &&
+      h("button.more", more, all ? "Show fewer" : `Show ${others.length - FINDINGS_SHOWN} more`),
+  );
 }
 
 function firstWrong(session, finding) {
   const agent = agentOf(session, finding.agent);
-  return h("div.lead.problem", { role: "status" },
+  const since = finding.recovered ? ", and recovered" : agent.status === "running" && ", and is still running";
+  return h(
+    "div.lead.problem",
+    { role: "status" },
     sign("problem"),
-    h("div", {},
-      h("h2", {}, agentLink(session, agent), " went wrong first", agent.status === "running" && ", and is still running"),
+    h(
+      "div",
+      {},
+      h("h2", {}, agentLink(session, agent), " went wrong first", since),
       h("p.message", {}, finding.message),
-      h("p.quiet.links", {},
+      h(
+        "p.quiet.links",
+        {},
         h("span", {}, h("code", {}, finding.rule), " ", findingFacts(session, finding)),
         h("a", { href: findingAddress(session, finding) }, "Show where"),
-        jaegerLink(session, finding.span))));
+        jaegerLink(session, finding.span),
+      ),
+    ),
+  );
 }
 
 function allClear(session) {
@@ -60,12 +89,22 @@ function participants(session, reviews) {
   const groups = new Map();
   for (const agent of session.agents) {
     const key = JSON.stringify([agent.parent, agent.dispatch?.segment]);
-    groups.set(key, groups.get(key) ?? []).get(key).push(agent);
+    groups
+      .set(key, groups.get(key) ?? [])
+      .get(key)
+      .push(agent);
   }
   const group = ([key, agents]) =>
-    h("div.group", { key },
+    h(
+      "div.group",
+      { key },
       h("h3", {}, origin(session, agents[0])),
-      h("ul", {}, agents.map((agent) => participant(session, agent, reviewOf(reviews, agent.id)))));
+      h(
+        "ul",
+        {},
+        agents.map((agent) => participant(session, agent, reviewOf(reviews, agent.id))),
+      ),
+    );
   return card("participants", "Participants", null, [...groups].map(group));
 }
 
@@ -74,7 +113,11 @@ function origin(session, { parent, dispatch }) {
   const { label } = agentOf(session, parent);
   if (!dispatch?.segment) return `Dispatched by ${label}`;
   const href = workAddress(session, parent, { segment: dispatch.segment });
-  return [`Dispatched by ${label} in `, h("a", { href }, `segment ${dispatch.segment}`), when(session, "at", dispatch.time)];
+  return [
+    `Dispatched by ${label} in `,
+    h("a", { href }, `segment ${dispatch.segment}`),
+    when(session, "at", dispatch.time),
+  ];
 }
 
 function trouble({ problems, findings }) {
@@ -84,11 +127,14 @@ function trouble({ problems, findings }) {
 }
 
 function participant(session, agent, review) {
-  return h("li.participant", { key: agent.id },
+  return h(
+    "li.participant",
+    { key: agent.id },
     h("span.who", {}, agentLink(session, agent)),
     h("span.gist.quiet", {}, agent.brief),
     h("span", {}, trouble(agent)),
     h("span", {}, statusChip(agent.status)),
     h("span.quiet.figures", {}, dotted(counted(agent.calls, "call"), !session.untimed && duration(agent))),
-    h("span.quiet", {}, review ? (review.stale ? "review is stale" : "reviewed") : "not reviewed"));
+    h("span.quiet", {}, review ? (review.stale ? "review is stale" : "reviewed") : "not reviewed"),
+  );
 }

@@ -3,7 +3,7 @@
 import { agentAddress, workAddress } from "./address.js";
 import { downloadMarkdown } from "./data.js";
 import { h } from "./dom.js";
-import { dotted, duration, when } from "./words.js";
+import { counted, dotted, duration, when } from "./words.js";
 
 const SIGNS = {
   problem: { word: "Problem", shape: "M5 1h6l4 4v6l-4 4H5l-4-4V5z", stroke: "M5.7 5.7l4.6 4.6m0-4.6l-4.6 4.6" },
@@ -18,7 +18,8 @@ export function sign(severity) {
   return h("svg.sign", props, h("path", { d: shape }), h("path", { d: stroke }));
 }
 
-export const badge = (severity, text = SIGNS[severity].word) => h("span.badge", { class: severity }, sign(severity), text);
+export const badge = (severity, text = SIGNS[severity].word) =>
+  h("span.badge", { class: severity }, sign(severity), text);
 
 export const statusChip = (word) => h("span.status", { "data-status": word }, word);
 
@@ -39,13 +40,17 @@ export function jaegerLink(session, span, selector = "a") {
 export function heading(session, agent, facts) {
   const shown = agent ?? session;
   const onclick = () => downloadMarkdown(session.id, agent?.id);
-  return h("div.heading", {},
-    h("div", {},
+  return h(
+    "div.heading",
+    {},
+    h(
+      "div",
+      {},
       h("h1", { tabindex: -1 }, agent?.label ?? session.title),
-      h("p.quiet", {}, statusChip(shown.status), " ", dotted(...facts))),
-    h("div.actions", {},
-      jaegerLink(session, agent?.span, "a.button"),
-      h("button", { onclick }, "Download Markdown")));
+      h("p.quiet", {}, statusChip(shown.status), " ", dotted(...facts)),
+    ),
+    h("div.actions", {}, jaegerLink(session, agent?.span, "a.button"), h("button", { onclick }, "Download Markdown")),
+  );
 }
 
 export const findingAddress = (session, finding) => workAddress(session, finding.agent, finding);
@@ -54,7 +59,7 @@ export function findingFacts(session, finding) {
   return dotted(
     when(session, "since", finding.start).trim(),
     !session.untimed && finding.end - finding.start >= 1000 && `for ${duration(finding)}`,
-    finding.more > 0 && `${finding.more} more since`,
+    finding.more > 0 && `${counted(finding.more, "more call")} like it since`,
     finding.recovered && "recovered",
     finding.propagated && "began in a subagent",
     finding.inferred && "inferred",
@@ -62,9 +67,18 @@ export function findingFacts(session, finding) {
 }
 
 export function findingRow(session, finding, { named }) {
-  return h("li.finding", { key: finding.id },
+  return h(
+    "li.finding",
+    { key: finding.id },
     badge(finding.severity),
     named && h("span.who", {}, agentLink(session, agentOf(session, finding.agent))),
-    h("a.what", { href: findingAddress(session, finding) }, h("code", {}, finding.rule), " ", finding.message),
-    h("span.quiet", {}, findingFacts(session, finding)));
+    h(
+      "a.what",
+      { href: findingAddress(session, finding), title: finding.message },
+      h("code", {}, finding.rule),
+      " ",
+      finding.message,
+    ),
+    h("span.quiet", {}, findingFacts(session, finding)),
+  );
 }

@@ -18,7 +18,8 @@ export function selectedRange() {
 }
 
 /** An event that only touches the range's edge is outside, unless it is an instant or begins at the range's end. */
-export const inRange = (range, event) => event.start <= range.end && (event.end > range.start || event.start >= range.start);
+export const inRange = (range, event) =>
+  event.start <= range.end && (event.end > range.start || event.start >= range.start);
 
 function select(range) {
   dragged = null;
@@ -30,37 +31,50 @@ export function rangeCard(session, agent, events) {
   const range = selectedRange();
   const shown = range ?? scale;
   const row = (name, content) => h("div.lane", {}, h("span.name", {}, name), h("div.track", {}, content));
-  const bars = (kind) => eventBars(scale, events.filter((event) => (event.kind === "call") === (kind === "call")), kind);
   const onkeydown = (press) => press.key === "Escape" && select(null);
-  return card("timeline", "Timeline", rangeSummary(session, range, events),
+  return card(
+    "timeline",
+    "Timeline",
+    rangeSummary(session, range, events),
     axis(session, scale),
-    h("div.lanes", { onkeydown },
+    h(
+      "div.lanes",
+      { onkeydown },
       h("div.overlay", {}, grid(session, scale)),
-      row("Model", bars("reply")),
-      row("Tools", bars("call")),
-      h("div.overlay.brush", { onpointerdown: (down) => drag(down, scale, range) },
+      row("Model", eventBars(scale, events, "reply")),
+      row("Tools", eventBars(scale, events, "call")),
+      h(
+        "div.overlay.brush",
+        { onpointerdown: (down) => drag(down, scale, range) },
         range && h("i.selection", { style: across(scale, range) }),
-        ["start", "end"].map((edge) => handle(session, scale, shown, edge, events))),
-      agent.findings.length > 0 && row("Findings", findingMarks(session, scale, agent.findings))));
+        ["start", "end"].map((edge) => handle(session, scale, shown, edge, events)),
+      ),
+      agent.findings.length > 0 && row("Findings", findingMarks(session, scale, agent.findings)),
+    ),
+  );
 }
 
 function rangeSummary(session, range, events) {
   if (!range) return h("span.quiet", {}, "Drag, or move a handle with the arrow keys, to select a range");
   const count = events.filter((event) => inRange(range, event)).length;
   const times = session.untimed ? "" : `${clock(session, range.start)} to ${clock(session, range.end)}: `;
-  return h("span.range", {},
+  return h(
+    "span.range",
+    {},
     h("span", { role: "status" }, `${times}${count} of ${counted(events.length, "event")}`),
-    h("button", { onclick: () => select(null) }, "Clear range"));
+    h("button", { onclick: () => select(null) }, "Clear range"),
+  );
 }
 
 /** One path for all events, since there can be thousands. */
 function eventBars(scale, events, kind) {
+  const drawn = events.filter((event) => event.kind === kind);
   const bar = (event) => {
     const [left, right] = [scale.place(event.start) * DRAWING_WIDTH, scale.place(event.end) * DRAWING_WIDTH];
     return `M${left.toFixed(1)} 0h${Math.max(right - left - 1, 2).toFixed(1)}v1H${left.toFixed(1)}z`;
   };
   const props = { class: kind, viewBox: `0 0 ${DRAWING_WIDTH} 1`, preserveAspectRatio: "none", "aria-hidden": "true" };
-  return h("svg.bars", props, h("path", { d: events.map(bar).join("") }));
+  return h("svg.bars", props, h("path", { d: drawn.map(bar).join("") }));
 }
 
 function drag(down, scale, range) {
@@ -84,7 +98,10 @@ function drag(down, scale, range) {
 
 function handle(session, scale, range, edge, events) {
   const stops = [...new Set([scale.start, ...events.map((event) => event.start), scale.end])].sort((a, b) => a - b);
-  const stop = Math.max(stops.findLastIndex((time) => time <= range[edge]), 0);
+  const stop = Math.max(
+    stops.findLastIndex((time) => time <= range[edge]),
+    0,
+  );
   const onkeydown = (press) => {
     const target = { Home: 0, End: Infinity }[press.key] ?? stop + KEY_STEPS[press.key];
     if (Number.isNaN(target) || press.altKey || press.metaKey) return;

@@ -19,12 +19,19 @@ export function reviewCard(session, reviews, agent = "") {
   const error = offered ? offered.error : request?.error;
   const waiting = request && !request.error;
   const hint = !review && h("span.quiet", {}, "None yet. No model is called until you confirm.");
-  return card("review", "AI review", [hint, live && reviewButton(session, agent, review, waiting)],
-    h("div", { role: "status" },
+  return card(
+    "review",
+    "AI review",
+    [hint, live && reviewButton(session, agent, review, waiting)],
+    h(
+      "div",
+      { role: "status" },
       offered?.plan && confirmation(offered),
       waiting && h("p.notice", {}, `Waiting for ${request.model}…`),
-      error && h("p.notice.failed", {}, badge("external", "No review:"), " ", error)),
-    review && reviewText(session, review));
+      error && h("p.notice.failed", {}, badge("external", "No review:"), " ", error),
+    ),
+    review && reviewText(session, review),
+  );
 }
 
 function reviewButton(session, agent, review, waiting) {
@@ -40,11 +47,17 @@ function confirmation({ session, agent, plan }) {
     step({ session, agent }, action);
   };
   const send = async () => void (await post("review", session, agent));
-  return h("div.notice", {},
+  return h(
+    "div.notice",
+    {},
     h("p", {}, plan.description),
-    h("div.actions", {},
+    h(
+      "div.actions",
+      {},
       h("button.primary", { onclick: close(send) }, `Send to ${plan.model}`),
-      h("button", { onclick: close(() => null) }, "Cancel")));
+      h("button", { onclick: close(() => null) }, "Cancel"),
+    ),
+  );
 }
 
 async function step(subject, action) {
@@ -59,14 +72,35 @@ async function step(subject, action) {
 
 function reviewText(session, review) {
   const dropped = review.dropped > 0 && `${counted(review.dropped, "invented citation")} dropped`;
-  return h("div.prose", {},
-    h("p.quiet", {},
+  return h(
+    "div.prose",
+    {},
+    h(
+      "p.quiet",
+      {},
       review.stale && [badge("external", "Stale"), " The session has moved on since this review. "],
-      dotted(`Written by ${review.model}`, date(review.created), dropped)),
+      dotted(`Written by ${review.model}`, date(review.created), dropped),
+    ),
     review.sections.map(({ title, claims }) =>
-      h("div.section", {},
+      h(
+        "div.section",
+        {},
         h("h3", {}, title),
-        h("ul", {}, claims.map((claim) => h("li", {}, claim.text, claim.citations.map((cited) => citation(session, cited))))))));
+        h(
+          "ul",
+          {},
+          claims.map((claim) =>
+            h(
+              "li",
+              {},
+              claim.text,
+              claim.citations.map((cited) => citation(session, cited)),
+            ),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 function citation(session, { agent, event, label }) {

@@ -8,7 +8,12 @@ import { counted, date, dotted, duration } from "./words.js";
 
 export function sessionsPage({ sessions, source, omitted }) {
   const troubled = sessions.filter((session) => session.problems).length;
-  const facts = dotted(counted(sessions.length, "session"), `${troubled} with problems`, omitted && "older ones left out", source);
+  const facts = dotted(
+    counted(sessions.length, "session"),
+    `${troubled} with problems`,
+    omitted && "older ones left out",
+    source,
+  );
   const empty = `No sessions here${live ? " yet. They appear as agents run" : ""}.`;
   return [
     h("div.heading", {}, h("div", {}, h("h1", { tabindex: -1 }, "Sessions"), h("p.quiet", {}, facts))),
@@ -19,12 +24,25 @@ export function sessionsPage({ sessions, source, omitted }) {
 function sessionRow(session) {
   const { problems, severity, first } = session;
   const times = session.untimed ? ["order only"] : [date(session.start), duration(session)];
-  return h("li", { key: session.id },
-    h("a.session", { href: address({ session: session.id }) },
+  return h(
+    "li",
+    { key: session.id },
+    h(
+      "a.session",
+      { href: address({ session: session.id }) },
       problems ? badge("problem", counted(problems, "problem")) : badge(severity === "external" ? severity : "clear"),
-      h("span.gist", {},
+      h(
+        "span.gist",
+        {},
         h("strong", {}, session.title),
         first && h("span", {}, h("code", {}, first.rule), " ", first.message),
-        h("span.quiet", {}, dotted(...times, counted(session.agents, "agent"), counted(session.calls, "call"), session.source))),
-      statusChip(session.status)));
+        h(
+          "span.quiet",
+          {},
+          dotted(...times, counted(session.agents, "agent"), counted(session.calls, "call"), session.source),
+        ),
+      ),
+      statusChip(session.status),
+    ),
+  );
 }

@@ -3,7 +3,13 @@
 const CLOCK = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
 const toSeconds = new Intl.DateTimeFormat(undefined, CLOCK);
 const toMilliseconds = new Intl.DateTimeFormat(undefined, { ...CLOCK, fractionalSecondDigits: 3 });
-const toDate = new Intl.DateTimeFormat(undefined, { ...CLOCK, year: "numeric", month: "short", day: "numeric", timeZoneName: "short" });
+const toDate = new Intl.DateTimeFormat(undefined, {
+  ...CLOCK,
+  year: "numeric",
+  month: "short",
+  day: "numeric",
+  timeZoneName: "short",
+});
 
 export const date = (time) => toDate.format(time);
 

@@ -48,10 +48,14 @@ function segmentRow(view, segment, events) {
   const summary = [
     h("strong", {}, `Segment ${segment.number}`),
     h("span.gist", {}, segment.summary),
-    h("span.chips", {},
-      segment.severity && badge(segment.severity, segment.severity === "note" && segment.exploring ? "Exploration" : undefined),
+    h(
+      "span.chips",
+      {},
+      segment.exploring && badge("note", "Exploration"),
+      segment.severity && !(segment.exploring && segment.severity === "note") && badge(segment.severity),
       handovers("dispatched", "↘", "dispatched"),
-      handovers("received", "↖", "returned")),
+      handovers("received", "↖", "returned"),
+    ),
     h("span.quiet.figures", {}, dotted(counted(events.length, "event"), ...facts)),
   ];
   return row("details.segment", key, state, summary, () => events.map((event) => eventRow(view, event)));
@@ -64,13 +68,21 @@ function eventRow({ session, agent, events, target }, event) {
   const summary = [
     h("span.quiet.figures", {}, session.untimed ? `#${event.number}` : clock(session, event.start)),
     h("span.name", { title: event.name }, event.kind === "reply" ? "model" : event.name),
-    h("span.gist", {},
-      said || event.kind !== "reply" ? h("span", {}, said.slice(0, GLIMPSE_LENGTH)) : h("span.asks", {}, asked(events, event)),
-      answered && h("span.quiet", {}, `→ ${answered.slice(0, GLIMPSE_LENGTH)}`)),
-    h("span.chips", {},
+    h(
+      "span.gist",
+      {},
+      said || event.kind !== "reply"
+        ? h("span", {}, said.slice(0, GLIMPSE_LENGTH))
+        : h("span.asks", {}, asked(events, event)),
+      answered && h("span.quiet", {}, `→ ${answered.slice(0, GLIMPSE_LENGTH)}`),
+    ),
+    h(
+      "span.chips",
+      {},
       jumps(session, event),
       event.outcome !== "completed" && h("span.status", { "data-status": event.outcome }, outcomeWord(agent, event)),
-      findings.map((finding) => h("span", { title: finding.rule }, sign(finding.severity)))),
+      findings.map((finding) => h("span", { title: finding.rule }, sign(finding.severity))),
+    ),
     h("span.quiet.figures", {}, !session.untimed && event.end > event.start && duration(event)),
   ];
   const state = { isTarget: target.event === event.id };
@@ -100,14 +112,20 @@ function eventTexts(session, agent, event, findings) {
     event.internal && "not a reply of the agent",
     `span ${event.span}`,
   );
-  return h("div.texts", {},
+  return h(
+    "div.texts",
+    {},
     findings.map((finding) => h("p", {}, badge(finding.severity, finding.rule), " ", finding.message)),
     fields.map((field) => [h("h3", {}, TEXTS[field]), h("pre", { key: field, tabindex: 0 }, event[field])]),
     !fields.length && h("p.quiet", {}, "No content is recorded."),
-    h("p.quiet.links", {},
+    h(
+      "p.quiet.links",
+      {},
       h("span", {}, facts),
       h("a", { href: workAddress(session, agent.id, { event: event.id }) }, "Link to this event"),
-      jaegerLink(session, event.span)));
+      jaegerLink(session, event.span),
+    ),
+  );
 }
 
 function jumps(session, event) {
