@@ -12,28 +12,25 @@ from otel_stuck import conventions as names
 from otel_stuck.sdk import lifecycle, listeners
 from otel_stuck.sdk.guard import guarded, is_first
 from otel_stuck.spans import Span
-from otel_stuck.text import one_line
+from otel_stuck.text import OneLineFormatter
 
 logger = logging.getLogger(__name__)
-
-
-class _OneLine(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return f"otel-stuck: {one_line(record.message)}"
 
 
 @guarded
 def take_over() -> None:
     # The program's own log handlers may write to its standard output, which has to stay as it is.
     handler = logging.StreamHandler()
-    handler.setFormatter(_OneLine())
+    handler.setFormatter(OneLineFormatter())
     ours = logging.getLogger("otel_stuck")
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
     ours.propagate = False
     listeners.of_findings.append(_tell_of_finding)
     listeners.of_traces.append(_tell_of_trace)
-    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+    # A container's first process ignores a signal that it has no handler for.
+    is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1
+    if is_fatal and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _die_after_flushing)
 
 
@@ -41,7 +38,8 @@ def take_over() -> None:
 def _tell_of_finding(span: Span) -> None:
     if names.RULE in span.attributes:
         link = _link(span.trace_id.hex(), span.span_id.hex())
-        logger.info("%s: %s%s", span.name, span.attributes.get(names.MESSAGE), f" {link}" if link else "")
+        symbol, message, rule = span.name.split()[0], span.attributes[names.MESSAGE], span.attributes[names.RULE]
+        logger.info("%s %s (%s)%s", symbol, message, rule, f" {link}" if link else "")
 
 
 @guarded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from otel_stuck.conventions import FINDING_ID
 from otel_stuck.sdk.outlet import configured_destination
 from otel_stuck.settings import Settings
 
@@ -14,4 +15,6 @@ def jaeger_link(settings: Settings, trace_id: str, span_id: str | None = None) -
     if not base and (destination := configured_destination()):
         host = f"[{destination.host}]" if ":" in destination.host else destination.host
         base = f"http://{host}:{_JAEGER_PORT}"
-    return base and f"{base}/trace/{trace_id}" + (f"?uiFind={span_id}" if span_id else "")
+    # The agent's event holds the finding's id too, and would match without the second term.
+    find = f"?uiFind={span_id}%20-{FINDING_ID}" if span_id else ""
+    return base and f"{base}/trace/{trace_id}{find}"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -30,8 +32,10 @@ from otel_stuck.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-# How long a process that may vanish waits for its spans as a main agent ends.
 _HANDOVER_MILLIS = 1000
+# The first may be slow because it connects. After more, the endpoint is too far away to make agents wait for.
+_SLOW_HANDOVERS = 2
+_SLOW_SECONDS = 0.1
 
 
 class Pipeline:
@@ -43,6 +47,7 @@ class Pipeline:
         self.content = wants_content(settings, default=guest is None)
         self.outlet = outlet
         self._guest = guest
+        self._slow_handovers = 0
 
     @classmethod
     def own(cls, settings: Settings) -> Pipeline:
@@ -74,13 +79,18 @@ class Pipeline:
             logger.warning("an agent was sampled out, and only recorded agents are watched; see OTEL_TRACES_SAMPLER")
 
     def main_agent_ended(self) -> None:
-        if _state.exiting or lifecycle.is_worker_process():
-            self.outlet.force_flush(_HANDOVER_MILLIS)
+        """A worker process can be ended without notice, so it hands its spans over now, as long as that is cheap."""
+        if not (_state.exiting or lifecycle.is_worker_process()):
+            return
+        may_wait = self._slow_handovers < _SLOW_HANDOVERS and not _on_event_loop()
+        started = time.monotonic()
+        self.outlet.force_flush(_HANDOVER_MILLIS if may_wait else 0)
+        self._slow_handovers += time.monotonic() - started > _SLOW_SECONDS
 
-    def settle(self) -> None:
+    def settle(self, deadline: float) -> None:
         if self._guest:
             self._guest.finish()
-        self.outlet.settle()
+        self.outlet.settle(deadline - time.monotonic())
 
 
 class _State:
@@ -135,9 +145,17 @@ def current() -> Pipeline:
 def _at_exit() -> None:
     for listener in exit_listeners:
         listener()
-    for pipeline in _state.used:
-        pipeline.settle()
+    deadline = time.monotonic() + lifecycle.EXIT_SECONDS
+    for pipeline in reversed(_state.used):
+        pipeline.settle(deadline)
     _state.exiting = True
+
+
+def _on_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
 
 
 def _program_name() -> str:

@@ -21,6 +21,7 @@ from otel_stuck.sdk.guard import guarded
 from otel_stuck.sources.drafts import ModelDraft, RunDrafter, ToolDraft, TurnDraft
 from otel_stuck.spans import MICROSECOND_NS, SECOND_NS
 
+_MAX_OPEN = 50_000
 _REMEMBERED_CALLS = 256
 _PROGRESS_EVERY_NS = SECOND_NS // 10
 _CURRENT = context.create_key("otel_stuck.scope")
@@ -89,6 +90,8 @@ class Scope:
         self.key = key_of(self.span.get_span_context())
         self._first_progress_ns = self._last_progress_ns = 0
         _open[self] = True
+        if len(_open) > _MAX_OPEN:  # a program that starts calls and never ends them
+            next(iter(_open)).end(outcome=Outcome.UNKNOWN)
 
     @property
     def is_open(self) -> bool:

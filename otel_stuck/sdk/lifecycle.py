@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from types import MethodType
 
@@ -82,7 +83,10 @@ def _arm() -> None:
 
 def _add(hooks: list[_Hook], function: Callable[[], object]) -> None:
     """A method is held weakly, and forgotten with its object."""
-    hooks.append(weakref.WeakMethod(function, hooks.remove) if isinstance(function, MethodType) else lambda: function)
+    for dead in [hook for hook in hooks if hook() is None]:
+        with suppress(ValueError):
+            hooks.remove(dead)
+    hooks.append(weakref.WeakMethod(function) if isinstance(function, MethodType) else lambda: function)
 
 
 def _call(hooks: list[_Hook]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 import time
 import weakref
@@ -13,13 +14,16 @@ from dataclasses import dataclass
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_stuck import conventions as names
-from otel_stuck.marking.checker import Checker
+from otel_stuck.dialects import content_switch
+from otel_stuck.marking.checker import Checker, Verdict
 from otel_stuck.marking.marks import Mark
 from otel_stuck.sdk import lifecycle, listeners
 from otel_stuck.sdk.convert import FindingSpan, Key, key_of, plain
-from otel_stuck.sdk.guard import guarded
+from otel_stuck.sdk.guard import guarded, is_first
 from otel_stuck.settings import Settings
 from otel_stuck.spans import Span
+
+logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.25
 # A tick this late means that the whole process was stopped: a sleeping laptop, a debugger, Ctrl-Z.
@@ -62,6 +66,7 @@ class Watch:
     def _reset(self) -> None:
         lanes = bool(self._settings.lanes)
         self._checker = Checker(self._settings, lanes=lanes, by_arrival=True, max_idle_traces=_IDLE_TRACES)
+        self._checker.on_blind = _tell_of_missing_content
         self._open: dict[Key, _Open] = {}
         self._late: deque[Span] = deque()
         self._lock = threading.RLock()
@@ -74,7 +79,7 @@ class Watch:
         # Instrumentations often say what a span is only after starting it, but before its first child.
         self._reread(key_of(span.parent))
         self._open[key_of(span.context)] = _Open(weakref.ref(span), _size(span))
-        self._check(plain(span, 0))
+        self._publish(self._check(plain(span, 0)).findings)
 
     @guarded
     def ended(self, span: ReadableSpan, end_ns: int | None = None) -> Mark | None:
@@ -84,9 +89,11 @@ class Watch:
         if was_open and names.CHECKED in finished.attributes:
             # Another of our stages got to it first. It must still be closed here, or it would seem to stall.
             finished.attributes = {key: value for key, value in finished.attributes.items() if key != names.CHECKED}
-            self._check(finished, quietly=True)
+            self._check(finished)
             return None
-        return self._check(finished)
+        verdict = self._check(finished)
+        self._publish(verdict.findings)
+        return verdict.marks[0][1] if verdict.marks else None
 
     def progress(self, key: Key) -> None:
         if key in self._open:
@@ -119,16 +126,13 @@ class Watch:
             finally:
                 self._busy = False
 
-    def _check(self, span: Span, quietly: bool = False) -> Mark | None:
+    def _check(self, span: Span) -> Verdict:
         with self._turn() as checker:
             if not checker:
                 self._late.append(span)
-                return None
+                return Verdict([], [])
             self._start_watchdog()
-            verdict = checker.check([span], time.time_ns())
-        if not quietly:
-            self._publish(verdict.findings)
-        return verdict.marks[0][1] if verdict.marks else None
+            return checker.check([span], time.time_ns())
 
     def _publish(self, findings: Sequence[Span]) -> None:
         for finding in findings:
@@ -150,8 +154,8 @@ class Watch:
             entry.size = size
             with self._lock:
                 # Under the lock, so that this cannot reach the checker after the span's end.
-                if key in self._open:
-                    self._check(plain(span, 0), quietly=True)
+                findings = self._check(plain(span, 0)).findings if key in self._open else []
+            self._publish(findings)
             self.progress(key)
 
     def _start_watchdog(self) -> None:
@@ -162,7 +166,7 @@ class Watch:
     @guarded
     def _tick(self, was_suspended: bool) -> None:
         while self._late:
-            self._check(self._late.popleft())
+            self._publish(self._check(self._late.popleft()).findings)
         for key in tuple(self._open):
             self._reread(key)
         for key in tuple(excused):
@@ -197,6 +201,12 @@ def _keep_watch(reference: weakref.ref[Watch], found: threading.Event) -> None:
         if not watch or not watch._patrol(time.time() - asleep_since > _SUSPENDED_SECONDS):
             return
         del watch
+
+
+def _tell_of_missing_content(span: Span) -> None:
+    if is_first(f"no content from {span.scope}"):
+        advice = content_switch(span)
+        logger.warning("tool spans have no arguments or results, so otel-stuck cannot see repeats; %s", advice)
 
 
 def _size(span: ReadableSpan) -> tuple[str, int, int]:

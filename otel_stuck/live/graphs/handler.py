@@ -18,7 +18,7 @@ from langchain_core.callbacks.base import BaseCallbackHandler
 from opentelemetry import context
 
 from otel_stuck.live.graphs.resumption import Address, Resumption, address_of
-from otel_stuck.live.graphs.turns import GraphTurn, Node
+from otel_stuck.live.graphs.turns import GraphTurn, Node, is_dispatch
 from otel_stuck.live.scopes import Origin, Scope, current_scope, remember
 from otel_stuck.sdk.guard import guarded
 
@@ -69,6 +69,9 @@ class GraphHandler(BaseCallbackHandler):
 
     def __deepcopy__(self, memo: Any) -> GraphHandler:
         return self  # programs copy their config, and its callbacks with it
+
+    def __reduce__(self) -> tuple[type[BaseCallbackHandler], tuple[()]]:
+        return BaseCallbackHandler, ()  # and they send it to other processes
 
     def call_of(self, run_id: UUID | None) -> Scope | None:
         step = self._steps.get(run_id)
@@ -141,7 +144,7 @@ class GraphHandler(BaseCallbackHandler):
             name, inputs = (serialized or {}).get("name") or details.get("name") or "tool", details.get("inputs")
             arguments = input_str if inputs is None else inputs
             step.call = step.tool = step.turn.tool_started(step.node, name, details.get("tool_call_id"), arguments)
-            step.dispatches = name == "task" and "subagent_type" in (inputs or ())
+            step.dispatches = is_dispatch(name, arguments)
             # Of all callbacks, only a tool's start and end share one context.
             step.token = step.call.attach()
 

@@ -10,7 +10,7 @@ from otel_stuck.detect.endings import outcome_of_finish
 from otel_stuck.detect.facts import Outcome, Request, Speaker
 from otel_stuck.dialects.readings import Said
 
-_ROLES = {"user": "human", "assistant": "ai", "AIMessageChunk": "ai", "developer": "system"}
+_ROLES = {"user": "human", "assistant": "ai", "AIMessageChunk": "ai", "ToolMessageChunk": "tool", "developer": "system"}
 _MAX_NEW_MESSAGES = 8
 # DeepAgents reports these failures as successful results.
 _FAILED_DISPATCH = ("We cannot invoke subagent ", "Failed to launch async subagent ")
@@ -24,13 +24,15 @@ class Result(NamedTuple):
 
 
 def field(message: Any, name: str) -> Any:
-    """Graph inputs and outputs may hold messages as objects or as dicts."""
-    return message.get(name) if isinstance(message, dict) else getattr(message, name, None)
+    """Messages come as objects or as dicts. Any other object may come too, and its properties must not be run."""
+    return (message if isinstance(message, dict) else getattr(message, "__dict__", {})).get(name)
 
 
 def role_of(message: Any) -> str | None:
-    role = field(message, "role") or field(message, "type")
-    return _ROLES.get(role, role) if isinstance(role, str) else None
+    for name in ("role", "type"):
+        if isinstance(role := field(message, name), str):
+            return _ROLES.get(role, role)
+    return None
 
 
 def text_of(message: Any) -> str:
@@ -113,7 +115,8 @@ def _wrapped(value: Any) -> Any:
     if isinstance(value, dict):
         return value if "messages" in value else None
     name = {"Command": "update", "Overwrite": "value"}.get(type(value).__name__)
-    return (getattr(value, name, None) or {}) if name else None
+    inner = getattr(value, name, None) if name else None
+    return {} if name and inner is None else inner
 
 
 def read_result(message: Any, infer_failures: bool) -> Result:

@@ -43,12 +43,13 @@ class Resumption:
         around = trace.get_current_span(origin.context).get_span_context()
         earlier = self._take(address, continues, around)
         if not earlier:
-            state = GraphRun(Run(name, origin, address and address[0]))
-            task = messages.last_words(inputs) if state.run.pipeline.content and not continues else None
-            return GraphTurn(state, state.run.turn(origin, task, start_ns), resumable=address is not None)
+            run = Run(name, origin, address and address[0])
+            task = messages.last_words(inputs) if run.pipeline.content and not continues else None
+            turn = run.turn(origin, task, start_ns)
+            return GraphTurn(GraphRun(run, turn.span.get_span_context()), turn, resumable=address is not None)
         if earlier.scope.is_open:
             earlier.end()  # its stream was left at the interrupt
-        before, links = earlier.scope.span.get_span_context(), []
+        before, links = earlier.state.first_turn, []
         if around.trace_id != before.trace_id:
             # A span can join a trace only under a parent. The request that resumed it gets a link.
             origin, links = Origin(under(before)), [trace.Link(around)] if around.is_valid else []
@@ -69,4 +70,4 @@ class Resumption:
         if not address[1]:
             return (paused or ended) if continues else None
         # An inner graph is given its first input again. It goes on only if the graph around it did.
-        return paused if paused and paused.scope.span.get_span_context().trace_id == around.trace_id else None
+        return paused if paused and paused.state.first_turn.trace_id == around.trace_id else None

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from opentelemetry import trace
+
 from otel_stuck.detect.endings import outcome_of_finish
 from otel_stuck.detect.facts import Outcome, Request, Speaker, Wait
 from otel_stuck.live.graphs import messages
@@ -37,8 +39,13 @@ class GraphRun:
     """What outlasts a pause."""
 
     run: Run
+    first_turn: trace.SpanContext
     # Calls that the model has asked for and that have not started.
     pending: dict[str, Request] = field(default_factory=dict)
+
+
+def is_dispatch(tool: str, arguments: Any) -> bool:
+    return tool == "task" and isinstance(arguments, dict) and "subagent_type" in arguments
 
 
 class GraphTurn:
@@ -113,7 +120,9 @@ class GraphTurn:
         with self._lock:
             call_id = call_id or self._asked_for(name, arguments)
             self.state.pending.pop(call_id or "", None)
-        return self.scope.tool(name, call_id, arguments, None if call_id else Wait.PROGRAM)
+        # A remote subagent is not seen from here, so its call has to say what it is waiting for.
+        wait = Wait.CHILD if is_dispatch(name, arguments) else None if call_id else Wait.PROGRAM
+        return self.scope.tool(name, call_id, arguments, wait)
 
     def tool_ended(self, call: Scope, output: Any) -> None:
         found = dict(messages.results_in(output))
@@ -130,7 +139,7 @@ class GraphTurn:
 
     def end(self, output: Any = None, error: BaseException | None = None) -> None:
         # A paused main graph ends normally, and at a static breakpoint not even a node says why.
-        stopped_short = self._resumable and self.state.pending and error is None
+        stopped_short = self._resumable and self.state.pending and messages.unanswered_in(output)
         if stopped_short or (self.paused and (error is None or isinstance(error, GeneratorExit))):
             self.paused = True
             self.scope.end(outcome=Outcome.PAUSED)

@@ -1,0 +1,112 @@
+"""What watching costs a program, beside two other LangChain instrumentations, and how soon a finding leaves it.
+
+python -m benchmarks.sdk [cost] [memory] [latency] [exit]
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from importlib.metadata import version
+
+from benchmarks.support import Scorecard
+from otel_stuck.otlp.convert import spans_of
+from tests.support.processes import ROOT, free_port
+from tests.support.receiver import Receiver
+from tools.environments import environment
+
+# Each gets an environment of its own, with the same framework versions as ours.
+PEERS = {
+    "official": "opentelemetry-instrumentation-genai-langchain==1.3b0",
+    "openinference": "openinference-instrumentation-langchain==0.1.90",
+}
+FRAMEWORKS = ("deepagents", "langchain", "langchain-core", "langgraph")
+ROUTES = {
+    "own": "our provider",
+    "joined": "joined provider, 5 s batches",
+    "processor": "processor, 5 s batches",
+    "exporter": "exporter, 5 s batches",
+}
+
+
+def measure(endpoint, *arguments, python=sys.executable):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    variables |= {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "PYTHONPATH": str(ROOT)}
+    command = [python, "-m", "benchmarks.sdk_programs", *arguments]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr[-3000:])
+    return json.loads(done.stdout)
+
+
+def cost(card, receiver):
+    measure(receiver.http_endpoint, "volume")
+    sizes = Counter()
+    for received in receiver.accepted:
+        sizes[next(spans_of(received.request)).trace_id] += len(received.payload)
+    short, long = sorted(sizes.values())
+    card.at_most("exported at 200 steps, previews on", long / 1e6, 1, "MB")
+    card.at_most("bytes at 200 steps / bytes at 20", long / short, 11, "x")
+
+    ours, peers = measure(receiver.http_endpoint, "cost", "ours"), {}
+    card.note("CPU per step, not instrumented", ours["baseline_ms"], "ms")
+    card.note("added CPU per step: otel-stuck, with detection and export", ours["added_ms"], "ms")
+    same = [f"{name}=={version(name)}" for name in FRAMEWORKS]
+    for who, requirement in PEERS.items():
+        python = environment([requirement, *same, "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-common"])
+        peers[who] = measure(receiver.http_endpoint, "cost", who, python=python)
+        card.note(f"added CPU per step: {who}, content on, without export", peers[who]["added_ms"], "ms")
+        card.note(f"exported at 200 steps: {who}", peers[who]["bytes"] / 1e6, "MB")
+    card.at_most("added CPU, otel-stuck / official", ours["added_ms"] / peers["official"]["added_ms"], 0.5, "x")
+
+
+def memory(card, receiver):
+    early, late = measure(receiver.http_endpoint, "memory").values()
+    card.note("peak resident memory after 2,000 runs", early["megabytes"], "MB")
+    card.at_most("peak resident memory, 10,000 runs / 2,000", late["megabytes"] / early["megabytes"], 1.05, "x")
+    card.at_most("Python allocations kept per further run", (late["blocks"] - early["blocks"]) / 8000, 1)
+
+
+def latency(card, receiver):
+    arrivals = {}
+
+    def note_arrival(received):
+        for span in spans_of(received.request):
+            arrivals.setdefault(span.attributes.get("stuck.rule"), time.time())
+
+    receiver.refuse = note_arrival
+    for route, title in ROUTES.items():
+        arrivals.clear()
+        for rule, evidence in measure(receiver.http_endpoint, "latency", route).items():
+            card.at_most(f"evidence to arrival of {rule}: {title}", arrivals[rule] - evidence, 2, "s")
+
+
+def exit_delay(card, receiver):
+    def seconds_to_exit(endpoint):
+        return -measure(endpoint, "leave")["done"] + time.time()
+
+    healthy = seconds_to_exit(receiver.http_endpoint)
+    card.note("exit, endpoint healthy", healthy, "s")
+    receiver.delay = 600
+    for title, endpoint in (
+        ("dead", f"http://127.0.0.1:{free_port()}"),
+        ("silent, HTTP", receiver.http_endpoint),
+        ("silent, gRPC", receiver.grpc_endpoint),
+    ):
+        card.at_most(f"exit delayed, endpoint {title}", seconds_to_exit(endpoint) - healthy, 2, "s")
+
+
+def main():
+    parts, card = {"cost": cost, "memory": memory, "latency": latency, "exit": exit_delay}, Scorecard("sdk")
+    for name in sys.argv[1:] or parts:
+        if name not in parts:
+            sys.exit(f"{name} is not a part of this benchmark; the parts are {', '.join(parts)}")
+        with Receiver() as receiver:
+            parts[name](card, receiver)
+    return card.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,132 @@
+"""The programs that `benchmarks.sdk` measures, each in a process of its own. Each prints its figures as JSON."""
+
+import gc
+import json
+import os
+import sys
+import time
+from importlib import import_module
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from benchmarks.support import cpu_seconds
+
+PEERS = {
+    "official": "opentelemetry.instrumentation.genai.langchain",
+    "openinference": "openinference.instrumentation.langchain",
+}
+STALL_SECONDS = 1
+
+
+def cost(who):
+    """Milliseconds of CPU that instrumenting adds to a step of a 200-step run.
+
+    Ours is measured with detection, encoding and sending. The others only keep their spans in memory.
+    """
+    from tests.data.deepagents import scenarios
+
+    graphs, memory = {steps: scenarios.long_agent(steps) for steps in (20, 200)}, InMemorySpanExporter()
+
+    def run(steps, flush=lambda: None):
+        memory.clear()
+        graphs[steps].invoke(scenarios.ask())
+        flush()
+
+    run(20)
+    baseline = cpu_seconds(lambda: run(200), repeats=4)
+    flush = _instrument_ours() if who == "ours" else _instrument_peer(who, memory)
+    run(20, flush)
+    added = cpu_seconds(lambda: run(200, flush), repeats=4) - baseline
+    exported = encode_spans(memory.get_finished_spans()).ByteSize()
+    return {"baseline_ms": baseline / 200 * 1000, "added_ms": added / 200 * 1000, "bytes": exported}
+
+
+def _instrument_ours():
+    import otel_stuck
+    from otel_stuck.live import pipelines
+
+    otel_stuck.instrument(content="preview")
+    return pipelines.current().outlet.force_flush
+
+
+def _instrument_peer(who, memory):
+    os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(memory))
+    import_module(PEERS[who]).LangChainInstrumentor().instrument(tracer_provider=provider)
+    return provider.force_flush
+
+
+def volume():
+    """One run of 20 steps and one of 200, whose bytes the receiver counts."""
+    from tests.data.deepagents import scenarios
+
+    flush = _instrument_ours()
+    for steps in (20, 200):
+        scenarios.long_agent(steps).invoke(scenarios.ask())
+        flush()
+    return {}
+
+
+def memory():
+    """What is held after 2,000 and after 10,000 finished runs of a real graph. Every tenth gets stuck."""
+    from langchain.agents import create_agent
+
+    from tests.data.deepagents.scenarios import Scripted, ask, call, lookup, say, use
+
+    def graph(calls):
+        script = [*(use(call(f"c{number}", "lookup", key="a")) for number in range(calls)), say("Done.")]
+        return create_agent(Scripted(script=script), [lookup], name="main")
+
+    flush, healthy, stuck, figures = _instrument_ours(), graph(1), graph(3), {}
+    for number in range(1, 10_001):
+        (healthy if number % 10 else stuck).invoke(ask(), {"configurable": {"thread_id": number}})
+        if number in (2_000, 10_000):
+            flush()
+            gc.collect()
+            figures[number] = {"blocks": sys.getallocatedblocks(), "megabytes": _resident_megabytes()}
+    return figures
+
+
+def _resident_megabytes():
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def latency(route):
+    """When the evidence for a repeat and for a stall was complete. The agent stays open well past the batch delay."""
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+    import otel_stuck
+
+    os.environ["OTEL_STUCK_STALL_SECONDS"] = str(STALL_SECONDS)
+    if route != "own":
+        trace.set_tracer_provider(provider := TracerProvider())
+        exporter = otel_stuck.StuckSpanExporter() if route == "exporter" else OTLPSpanExporter()
+        batch = BatchSpanProcessor(exporter, schedule_delay_millis=5000)
+        provider.add_span_processor(otel_stuck.StuckSpanProcessor(batch) if route == "processor" else batch)
+    with otel_stuck.agent("main") as agent:
+        for _ in range(3):
+            evidence = time.time()
+            agent.tool("bash", {}).end("same")
+        with agent.tool("hang"):
+            time.sleep(7)
+    return {"exact_repeat": evidence, "stalled": evidence + STALL_SECONDS}
+
+
+def leave():
+    """When the program had nothing left to do."""
+    import otel_stuck
+
+    otel_stuck.agent("main").end()
+    return {"done": time.time()}
+
+
+if __name__ == "__main__":
+    program = {"cost": cost, "volume": volume, "memory": memory, "latency": latency, "leave": leave}[sys.argv[1]]
+    print(json.dumps(program(*sys.argv[2:])))

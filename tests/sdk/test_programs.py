@@ -1,0 +1,199 @@
+"""Whole programs: where their spans go, and that nothing which happens to us harms them."""
+
+import re
+import stat
+import time
+
+import pytest
+
+from otel_stuck.spans import Status
+from tests.support.agents import Spans, recorded, run_program
+from tests.support.processes import ROOT, free_port
+from tests.support.receiver import Receiver
+
+PRELUDE = """
+import multiprocessing, os, sys, threading, time
+import otel_stuck
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+
+def loop(name="main"):
+    with otel_stuck.agent(name) as agent:
+        for _ in range(3):
+            agent.tool("bash", {"command": "make"}).end("nothing to do")
+
+def own_provider(exporter=None):
+    exporter = exporter or ConsoleSpanExporter(formatter=lambda span: ascii(span.name) + "\\n")
+    provider = TracerProvider()
+    trace.set_tracer_provider(provider)
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=3_600_000))
+    assert trace.get_tracer_provider() is provider
+
+def foreign_loop():
+    tracer = trace.get_tracer("theirs")
+    agent = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "theirs"}
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "bash"}
+    with tracer.start_as_current_span("invoke_agent theirs", attributes=agent) as span:
+        for _ in range(3):
+            content = {"gen_ai.tool.call.arguments": "{}", "gen_ai.tool.call.result": "same"}
+            tracer.start_span("execute_tool bash", attributes=tool | content).end()
+        yield
+        span.set_status(trace.StatusCode.OK)
+"""
+# One agent, three calls, a finding and its header.
+SPANS_OF_LOOP = 6
+# The machine may be busy. The promise of 2 s is measured in the benchmark; the SDK's own exporters take 7 s or more.
+EXIT_SECONDS = 6
+
+
+def run(folder, source, **variables):
+    return run_program(folder, PRELUDE + source, **variables)
+
+
+@pytest.fixture(params=["grpc", "http/protobuf"])
+def protocol(request, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", request.param)
+    return request.param
+
+
+def test_with_no_endpoint_spans_are_recorded_and_it_says_where(tmp_path):
+    done = run(tmp_path, "loop(); assert isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)")
+
+    assert (done.returncode, done.stdout) == (0, "")
+    (path,) = re.findall(r"otel-stuck report (\S+)", done.stderr)
+    assert stat.S_IMODE((tmp_path / path).stat().st_mode) == 0o600
+    spans = recorded(path)
+    assert spans.rules == ["exact_repeat"]
+    assert "nothing to do" in repr(spans)
+    assert {span.resource["service.name"] for span in spans} == {"program", "stuck"}
+
+
+def test_a_named_service_has_no_lanes(tmp_path):
+    source = "with otel_stuck.agent('main'):\n    loop('worker')"
+
+    assert run(tmp_path, source, OTEL_SERVICE_NAME="shop", OTEL_STUCK_OUTPUT_DIR=tmp_path / "out").stderr == ""
+    assert {span.resource["service.name"] for span in recorded(tmp_path / "out")} == {"shop"}
+
+
+def test_a_disabled_sdk_disables_us(tmp_path):
+    done = run(tmp_path, "loop()", OTEL_SDK_DISABLED="true", OTEL_STUCK_OUTPUT_DIR=tmp_path / "out")
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("trouble", ["dead", "slow", "busy", "refusing"])
+def test_a_bad_endpoint_costs_only_spans_which_are_counted_once(trouble, protocol, tmp_path):
+    with Receiver() as receiver:
+        receiver.delay = 600 if trouble == "slow" else 0
+        receiver.refuse = {"busy": 503, "refusing": 400}.get(trouble)
+        endpoint = f"http://127.0.0.1:{free_port()}" if trouble == "dead" else receiver.endpoint(protocol)
+        done = run(tmp_path, "loop(); print(time.time()); sys.exit(3)", OTEL_EXPORTER_OTLP_ENDPOINT=endpoint)
+        exited = time.time()
+
+    assert done.returncode == 3
+    assert exited - float(done.stdout) < EXIT_SECONDS
+    (line,) = done.stderr.splitlines()
+    assert line.startswith(f"dropped {SPANS_OF_LOOP} spans meant for {endpoint}: ")
+
+
+@pytest.mark.parametrize("variable", ["OTEL_STUCK_CONFIG", "OTEL_STUCK_CONTENT", "OTEL_EXPORTER_OTLP_ENDPOINT"])
+def test_a_bad_variable_is_one_line_and_the_program_goes_on(variable, tmp_path):
+    source = f"otel_stuck.instrument(output_dir={str(tmp_path / 'out')!r}); loop(); print('done')"
+
+    done = run(tmp_path, source, **{variable: "no such"})
+
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (0, "done\n", 1)
+    assert "no such" in done.stderr
+    assert recorded(tmp_path / "out").rules == ["exact_repeat"]
+
+
+@pytest.mark.parametrize(
+    "order", ["own_provider(); otel_stuck.instrument()", "otel_stuck.instrument(); own_provider()", "own_provider()"]
+)
+def test_the_applications_provider_is_joined(order, tmp_path):
+    done = run(tmp_path, order + "; otel_stuck.instrument(); loop()", OTEL_STUCK_OUTPUT_DIR=tmp_path / "out")
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert len(done.stdout.splitlines()) == SPANS_OF_LOOP
+    assert done.stdout.count("exact_repeat") == 1
+    spans = recorded(tmp_path / "out")
+    assert len(spans) == SPANS_OF_LOOP
+    assert [event.name for event in spans.one("invoke_agent main").events] == ["stuck.finding"]
+
+
+def test_agents_from_before_the_applications_provider_stay_on_ours(tmp_path):
+    source = "with otel_stuck.agent('early'):\n    own_provider(); loop('child')\nloop('late')"
+
+    done = run(tmp_path, source, OTEL_STUCK_OUTPUT_DIR=tmp_path / "out")
+
+    assert re.findall("invoke_agent (.*)'", done.stdout) == ["late"]
+    assert recorded(tmp_path / "out").rules == ["exact_repeat"] * 2
+
+
+def test_other_peoples_agents_on_a_joined_provider_get_findings(tmp_path):
+    done = run(tmp_path, "otel_stuck.instrument(); own_provider(); list(foreign_loop())")
+
+    assert (done.stdout.count("theirs: exact_repeat"), done.stderr) == (1, "")
+
+
+@pytest.mark.parametrize("before", ["", "otel_stuck.instrument()"])
+def test_the_exporter_on_the_global_provider_does_not_wait_for_the_batch(before, tmp_path):
+    source = f"""
+{before}
+from tests.support.receiver import Receiver
+from tests.support.agents import Spans
+with Receiver() as receiver:
+    os.environ.update(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.http_endpoint, OTEL_STUCK_STALL_SECONDS="1")
+    own_provider(otel_stuck.StuckSpanExporter())
+    for _ in foreign_loop():
+        receiver.wait_for(lambda spans: Spans(spans).rules == ["exact_repeat", "stalled"])
+    trace.get_tracer_provider().force_flush()
+    receiver.wait_for(7)
+"""
+    done = run(tmp_path, source, OTEL_STUCK_OUTPUT_DIR=tmp_path / "out", PYTHONPATH=ROOT)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    spans = recorded(tmp_path / "out")
+    agent = spans.one("invoke_agent theirs")
+    assert (agent.status, len(agent.events), len(spans)) == (Status.ERROR, 2, 7)
+
+
+@pytest.mark.parametrize("provider", ["", "own_provider()"])
+def test_spans_that_are_open_at_exit_are_ended(provider, tmp_path):
+    source = f"{provider}\nagent = otel_stuck.agent('left'); agent.tool('bash')"
+
+    done = run(tmp_path, source, OTEL_STUCK_OUTPUT_DIR=tmp_path / "out")
+
+    assert recorded(tmp_path / "out").agents() == {("left", None, None, 1, ("cancelled",)): 1}
+    assert ("invoke_agent left" in done.stdout) == bool(provider)
+
+
+def test_children_of_every_sort_send_their_own_spans_and_no_others(protocol, tmp_path):
+    source = """
+if __name__ == "__main__":
+    loop("before")
+    with otel_stuck.agent("parent") as parent, parent.tool("task", call_id="c1"):
+        child = multiprocessing.get_context("fork").Process(target=loop, args=("inside",))
+        child.start()
+        child.join()
+    if not (pid := os.fork()):
+        loop("forked")
+        os._exit(0)
+    os.waitpid(pid, 0)
+    for method in ("fork", "spawn"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            pool.map(loop, [method + "-pool"])
+    loop("after")
+"""
+    with Receiver() as receiver:
+        done = run(tmp_path, source, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.endpoint(protocol), PYTHONWARNINGS="ignore")
+        spans = Spans(receiver.spans())
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert len(spans) == len({span.span_id for span in spans})
+    stuck = sorted(finding.attributes["stuck.agent"] for finding in spans.findings)
+    assert stuck == ["after", "before", "fork-pool", "forked", "inside", "spawn-pool"]
+    assert spans.parent_of(spans.one("invoke_agent inside")).name == "execute_tool task"
+    assert sum(span.name.startswith("invoke_agent") for span in spans) == 7
