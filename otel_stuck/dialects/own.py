@@ -37,6 +37,9 @@ def read(span: Span) -> Reading | None:
     reading.outcome = _OUTCOMES.get(name(get(names.OUTCOME)), reading.outcome)
     if reading.outcome is Outcome.COMPLETED:
         reading.error = None
+    elif reading.error:
+        # A failure that its source gave no type has its outcome in that place.
+        reading.error = reading.error.removeprefix(f"{reading.outcome.value}: ")
     return reading
 
 
@@ -46,7 +49,7 @@ def _tool(span: Span) -> ToolReading:
     outcome, error = ending_of(span)
     return ToolReading(
         outcome=outcome,
-        error=span.status_message or error,
+        error=error,
         tool=name(get(names.TOOL_NAME)) or span.name,
         call_id=name(get(names.TOOL_CALL_ID)),
         arguments=get(names.TOOL_ARGUMENTS),

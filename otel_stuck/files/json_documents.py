@@ -14,8 +14,9 @@ from otel_stuck.files.text import OnProblem, read_lines, size_in_words
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
 MAX_DEPTH = 200
-MAX_BAD_IN_A_ROW = 20
+MAX_BAD_IN_A_ROW = 1000
 
+_TOLD_IN_A_ROW = 10
 _DECODER = json.JSONDecoder()
 # Besides white space: the commas of an array with one element a line, the record separator of RFC 7464, and the
 # zeros that a power cut leaves.
@@ -36,7 +37,7 @@ def read_documents(
     path: Path, on_problem: OnProblem, on_progress: Callable[[int], None] | None = None
 ) -> Iterator[Document]:
     """The objects and arrays at the top of the file. `on_progress` gets the characters read since its last call."""
-    lines = _Lines(read_lines(path, MAX_DOCUMENT_BYTES, on_problem), on_progress)
+    lines = _Lines(path, on_problem, on_progress)
     bad_in_a_row = 0
     in_bad_document = False
     while line := lines.take():
@@ -47,10 +48,12 @@ def read_documents(
         try:
             value = _first_value(line, lines)
         except _Bad as bad:
-            on_problem(f"{path}: line {number} {bad}")
             in_bad_document = lines.looked_ahead
             bad_in_a_row += 1
-            if bad_in_a_row == MAX_BAD_IN_A_ROW:
+            if bad_in_a_row <= _TOLD_IN_A_ROW:
+                more = "; bad lines right after it are skipped too" if bad_in_a_row == _TOLD_IN_A_ROW else ""
+                on_problem(f"{path}: line {number} {bad}{more}")
+            if bad_in_a_row == MAX_BAD_IN_A_ROW or lines.wasted > 2 * MAX_DOCUMENT_BYTES:
                 raise InputError(f"{path}: stopped at line {number}, after {bad_in_a_row} bad lines in a row") from None
         else:
             bad_in_a_row, in_bad_document = 0, False
@@ -60,11 +63,13 @@ def read_documents(
 class _Lines:
     """Numbered lines that can be put back."""
 
-    def __init__(self, lines: Iterator[str], on_progress: Callable[[int], None] | None) -> None:
-        self._lines = lines
+    def __init__(self, path: Path, on_problem: OnProblem, on_progress: Callable[[int], None] | None) -> None:
+        self._lines = read_lines(path, MAX_DOCUMENT_BYTES, on_problem)
         self._on_progress = on_progress
         self._back: deque[str] = deque()
+        self.path = path
         self.number = 0
+        self.wasted = 0  # characters that were parsed in vain, and will be again
 
     @property
     def looked_ahead(self) -> bool:
@@ -105,13 +110,15 @@ def _first_value(line: str, lines: _Lines) -> Any:
         # Doubling keeps the parsing of a long pretty-printed document linear.
         while (parsed := _parse(text, start, first)) is None:
             if len(text) > MAX_DOCUMENT_BYTES:
-                raise _Bad(f"begins a document larger than the limit of {size_in_words(MAX_DOCUMENT_BYTES)}")
+                limit = size_in_words(MAX_DOCUMENT_BYTES)
+                raise InputError(f"{lines.path}: line {first} begins a document larger than the limit of {limit}")
             more = lines.take_at_least(min(len(text), MAX_DOCUMENT_BYTES + 1 - len(text)))
             if not more:
                 raise _Bad("begins a document that is cut short")
             text += more
     except _Bad:
         lines.put_back(text[len(line) :])
+        lines.wasted += len(text) - len(line)
         raise
     value, end = parsed
     lines.put_back(text[end:])

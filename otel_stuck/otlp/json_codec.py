@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -56,6 +56,18 @@ def message_to_json(message: Message) -> dict[str, Any]:
         key, convert = _writer(field)
         document[key] = convert(value) if convert else value
     return document
+
+
+def single_spans(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A JSON request as one request for each of its spans."""
+    for resource_spans in _objects(document.get("resourceSpans")):
+        for scope_spans in _objects(resource_spans.get("scopeSpans")):
+            for span in _objects(scope_spans.get("spans")):
+                yield {"resourceSpans": [resource_spans | {"scopeSpans": [scope_spans | {"spans": [span]}]}]}
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _fields_from_json(document: Any, descriptor: Any, depth: int) -> dict[str, Any]:

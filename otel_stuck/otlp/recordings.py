@@ -17,7 +17,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from otel_stuck.conventions import RULE
 from otel_stuck.files.text import size_in_words
-from otel_stuck.otlp.json_codec import request_to_json
+from otel_stuck.otlp.json_codec import request_to_json, single_spans
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Recorder:
         document = request_to_json(request)
         lines = [_line(document)]
         if len(lines[0]) > self._max_bytes // 4:
-            lines = [_line(single) for single in _single_spans(document)]
+            lines = [_line(single) for single in single_spans(document)]
         with self._lock:
             for line in lines:
                 if len(line) > self._max_bytes // 4:
@@ -119,13 +119,6 @@ class Recorder:
 
 def _line(document: dict[str, Any]) -> bytes:
     return json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
-
-
-def _single_spans(document: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for resource_spans in document.get("resourceSpans", ()):
-        for scope_spans in resource_spans.get("scopeSpans", ()):
-            for span in scope_spans.get("spans", ()):
-                yield {"resourceSpans": [resource_spans | {"scopeSpans": [scope_spans | {"spans": [span]}]}]}
 
 
 def _private(path: str, flags: int) -> int:

@@ -14,7 +14,7 @@ from otel_stuck.errors import InputError
 from otel_stuck.files.json_documents import Document, read_documents
 from otel_stuck.files.text import OnProblem
 from otel_stuck.settings import Settings
-from otel_stuck.sources.dsh import is_dsh, read_dsh
+from otel_stuck.sources.dsh import is_dsh, read_dsh, strays_in
 from otel_stuck.sources.jaeger import is_jaeger_url, read_jaeger
 from otel_stuck.sources.jaeger_json import is_jaeger_json, spans_from_jaeger_json
 from otel_stuck.sources.recordings import OnRequest, Traces, is_recording, read_recording
@@ -53,13 +53,9 @@ def read_sessions(
     with closing(Traces()) as traces:
         files = _Files(settings, traces, on_problem, on_progress, on_request)
         for path in _parts(root):
-            if _is_dsh(path):
-                files.found = True
-                yield from read_dsh(path, settings, on_problem=on_problem, since_ns=since_ns, now_ns=now_ns)
-            else:
-                yield from files.read(path) if path == root else files.read_among_others(path)
+            yield from files.read_dsh(path, since_ns, now_ns) if _is_dsh(path) else files.read(path, path == root)
         if not files.found:
-            raise InputError(f"{root}: holds no spans" if root.is_file() else f"{root}: holds nothing that is {_KINDS}")
+            raise InputError(f"{root}: holds {'nothing that reads as ' + _KINDS if root.is_dir() else 'no spans'}")
         for spans in traces:
             if any((span.end_ns or now_ns) >= (since_ns or 0) for span in spans):
                 yield spans
@@ -85,7 +81,7 @@ def version_of(source: str) -> Hashable | None:
 
 @dataclass
 class _Files:
-    """Reads JSON files. Transcripts are yielded as they come; recorded spans go to `traces`."""
+    """Transcripts and dsh conversations are yielded as they come; recorded spans go to `traces`."""
 
     settings: Settings
     traces: Traces
@@ -94,17 +90,31 @@ class _Files:
     on_request: OnRequest | None
     found: bool = False
 
-    def read_among_others(self, path: Path) -> Iterator[list[Span]]:
-        try:
-            yield from self.read(path)
-        except _UnknownKind as error:
-            # Notes and pictures may lie beside recordings, but a file that claims to be JSON is accounted for.
-            if _JSON_SUFFIXES.intersection(suffix.lower() for suffix in path.suffixes):
-                self.on_problem(str(error))
-        except InputError as error:
-            self.on_problem(str(error))
+    def read_dsh(self, path: Path, since_ns: int | None, now_ns: int) -> Iterator[list[Span]]:
+        problems = []
 
-    def read(self, path: Path) -> Iterator[list[Span]]:
+        def tell(problem: str) -> None:
+            problems.append(problem)
+            self.on_problem(problem)
+
+        for spans in read_dsh(path, self.settings, on_problem=tell, since_ns=since_ns, now_ns=now_ns):
+            self.found = True
+            yield spans
+        # Logs with no turn in them yet, or none that is recent enough, have been read all the same.
+        self.found = self.found or not problems or since_ns is not None
+
+    def read(self, path: Path, alone: bool) -> Iterator[list[Span]]:
+        """A file's error is raised only if that file is the whole source and nothing came of it."""
+        try:
+            yield from self._read(path)
+        except InputError as error:
+            if alone and not self.found:
+                raise
+            # Notes and pictures may lie beside recordings, but a file that claims to be JSON is accounted for.
+            if not isinstance(error, _UnknownKind) or _JSON_SUFFIXES.intersection(map(str.lower, path.suffixes)):
+                self.on_problem(str(error))
+
+    def _read(self, path: Path) -> Iterator[list[Span]]:
         recognizer, documents = self._open(path)
         if recognizer is is_transcript:
             for spans in read_transcripts(path, documents, self.settings, self.on_problem):
@@ -173,11 +183,13 @@ def _read_jaeger_download(path: Path, documents: Iterable[Document], on_problem:
 
 def _parts(path: Path) -> Iterator[Path]:
     """Hidden names are passed over, and links to folders are not followed, since they can form a ring."""
-    if not path.is_dir() or _is_dsh(path):
+    if not path.is_dir():
         yield path
         return
+    if holds_logs := is_dsh(path):
+        yield path
     try:
-        entries = sorted(path.iterdir())
+        entries = strays_in(path) if holds_logs else sorted(path.iterdir())
     except OSError:
         yield path  # Reading it gives the reason.
         return

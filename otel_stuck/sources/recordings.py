@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_stuck.files.json_documents import Document
 from otel_stuck.files.text import OnProblem
 from otel_stuck.otlp.convert import spans_of
-from otel_stuck.otlp.json_codec import NotOtlp, request_from_json
+from otel_stuck.otlp.json_codec import NotOtlp, request_from_json, single_spans
 from otel_stuck.spans import Span
 from otel_stuck.text import counted
 
@@ -36,7 +36,7 @@ def is_recording(value: Any) -> bool:
 def read_recording(
     path: Path, documents: Iterable[Document], on_problem: OnProblem, on_request: OnRequest | None = None
 ) -> Iterator[list[Span]]:
-    """The spans of each request. A bad request is reported, and the rest are read."""
+    """The spans of each request. What is bad is reported, and the rest is read."""
     for line, value in documents:
         document = _request_in(value)
         if document is None:
@@ -46,8 +46,9 @@ def read_recording(
         try:
             request = request_from_json(document)
         except NotOtlp as error:
-            on_problem(f"{path}: line {line} is not an OTLP request: {error}")
-            continue
+            request, lost = _salvage(document)
+            what = f"has {counted(lost, 'span')} that cannot be read" if lost else "is not an OTLP request"
+            on_problem(f"{path}: line {line} {what}: {error}")
         if on_request:
             on_request(request)
         spans = list(spans_of(request))
@@ -87,6 +88,17 @@ class Traces:
 
     def close(self) -> None:
         self._spool.close()
+
+
+def _salvage(document: dict[str, Any]) -> tuple[ExportTraceServiceRequest, int]:
+    """The good spans of a bad request, which may be a whole file's, and the number of the others."""
+    request, lost = ExportTraceServiceRequest(), 0
+    for single in single_spans(document):
+        try:
+            request.MergeFrom(request_from_json(single))
+        except NotOtlp:
+            lost += 1
+    return request, lost
 
 
 def _request_in(value: Any) -> dict[str, Any] | None:

@@ -32,6 +32,14 @@ def test_a_turn(run):
     assert read(turn) == AgentReading("fixer", "r1", Outcome.PAUSED, cause="c0", **told)
 
 
+@pytest.mark.parametrize(("kind", "error"), [(None, "Out of disk"), ("OSError", "OSError: Out of disk")])
+def test_a_failure(run, kind, error):
+    turn = run.turn()
+    turn.end(Outcome.FAILED, error="Out of disk", error_type=kind)
+
+    assert read(turn).error == (shown(run, error) or kind or "failed")
+
+
 def test_a_reply(run):
     reply = run.model("m1", said=[Said("Go on.", Speaker.HARNESS)], internal=True)
     assert read(reply, 0).requests is None

@@ -91,17 +91,22 @@ def test_a_cut_gzip_file_gives_its_whole_lines(read):
 
 
 def test_a_file_that_is_not_json_is_given_up_early(read):
-    with pytest.raises(InputError, match="stopped at line 20, after 20 bad lines"):
+    with pytest.raises(InputError, match="stopped at line 1000, after 1000 bad lines"):
         read("a,b,c\n" * 100_000)
+
+
+def test_a_stack_trace_between_documents_draws_only_a_few_lines(read):
+    documents, problems = read("[1]\n" + "  at main (agent.js:7)\n" * 50 + "[2]\n")
+
+    assert (documents, len(problems)) == ([(1, [1]), (52, [2])], 10)
+    assert problems[-1].endswith("bad lines right after it are skipped too")
 
 
 def test_a_document_past_the_size_limit_is_refused(read, monkeypatch):
     monkeypatch.setattr(json_documents, "MAX_DOCUMENT_BYTES", 1024)
 
-    assert read(json.dumps(list(range(1000)), indent=1) + "\n[1]") == (
-        [(1003, [1])],
-        ["line 1 begins a document larger than the limit of 1 KiB"],
-    )
+    with pytest.raises(InputError, match="line 1 begins a document larger than the limit of 1 KiB"):
+        read(json.dumps(list(range(1000)), indent=1))
     with pytest.raises(InputError, match="line 1 is larger than the limit of 1 KiB"):
         read(json.dumps(list(range(1000))))
 

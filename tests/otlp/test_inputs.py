@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from otel_stuck.errors import InputError
+from otel_stuck.files import json_documents
 from otel_stuck.settings import Settings
 from otel_stuck.sources import recordings
 from otel_stuck.sources.inputs import parts_of, read_sessions, version_of
@@ -70,6 +71,16 @@ def test_a_bad_line_is_reported_by_number_and_the_rest_is_read(saved, at, line, 
     assert read(path) == ([SPANS], [f"line {at + 1} {problem}"])
 
 
+def test_one_bad_span_does_not_cost_a_file_that_is_one_request(saved):
+    whole = {"resourceSpans": [group for document in documents_of(NAME) for group in document["resourceSpans"]]}
+    whole["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["kind"] = "n/a"
+
+    assert read(saved(json.dumps(whole))) == (
+        [SPANS[1:]],
+        ["line 1 has 1 span that cannot be read: kind cannot be 'n/a'"],
+    )
+
+
 def test_a_recording_that_is_still_being_written(saved):
     [spans], problems = read(saved(lines(DOCUMENTS)[:-40]))
 
@@ -129,8 +140,35 @@ def test_a_file_that_cannot_be_read_draws_one_error_with_its_cause(saved, data, 
 def test_a_missing_path_and_an_empty_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="No such file"):
         read(tmp_path / "gone")
-    with pytest.raises(InputError, match="holds nothing that is a recording"):
+    with pytest.raises(InputError, match="holds nothing that reads as a recording"):
         read(tmp_path)
+
+
+def test_a_recording_beside_dsh_logs_is_read_too(saved, tmp_path):
+    shutil.copytree(next(DSH_HOME.rglob("session*.jsonl*")).parent, tmp_path / "session")
+    saved(lines(DOCUMENTS), "run.jsonl")
+
+    traces, _ = read(tmp_path)
+
+    assert len(traces) == 2 and SPANS in traces
+
+
+def test_a_dsh_folder_with_no_readable_log_is_refused(tmp_path):
+    shutil.copytree(DSH_HOME, tmp_path / "home")
+    for log in tmp_path.rglob("session*.jsonl*"):
+        log.write_bytes(log.read_bytes()[:20])
+
+    with pytest.raises(InputError, match="holds nothing"):
+        read(tmp_path / "home")
+
+
+def test_what_came_before_an_absurd_line_is_kept(saved, monkeypatch):
+    monkeypatch.setattr(json_documents, "MAX_DOCUMENT_BYTES", 2**20)
+
+    assert read(saved(lines([*DOCUMENTS, ["x" * 2**20]]))) == (
+        [SPANS],
+        [f"line {len(DOCUMENTS) + 1} is larger than the limit of 1 MiB"],
+    )
 
 
 def test_old_traces_are_left_out_on_request(saved):
