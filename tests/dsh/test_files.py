@@ -118,9 +118,10 @@ def test_a_damaged_frame_is_named_and_the_rest_is_read(spoil, tmp_path):
     }
 
 
-def test_a_damaged_end_is_no_proof_of_a_stall(tmp_path):
+@pytest.mark.parametrize("end", [b"not a frame", zstandard.compress(b'{"type":"turn/end",}\n')], ids=["frame", "line"])
+def test_a_damaged_end_is_no_proof_of_a_stall(end, tmp_path):
     log = Writer(tmp_path).begin().use()
-    log.path.write_bytes(log.path.read_bytes() + b"not a frame")
+    log.path.write_bytes(log.path.read_bytes() + end)
 
     (spans,), problems = read(tmp_path)
 

@@ -184,6 +184,6 @@ class Conversation:
         if alive or log.size() != member.read_size:
             return False
         member.abandoned = True
-        # What a damaged end held is not known, so it is no proof of a stall.
-        session.interrupt(Outcome.UNKNOWN if log.ends_damaged else Outcome.ABANDONED)
+        # The missing ends may have been in the damaged part, so they are no proof of a stall.
+        session.interrupt(Outcome.UNKNOWN if log.damaged else Outcome.ABANDONED)
         return True

@@ -70,7 +70,7 @@ def read_header(path: Path) -> Header | None:
     version, created, parent = record.get("version"), record.get("createdAt"), record.get("parentSession")
     if version not in FORMATS:
         raise InputError(
-            f"{path}: log format version {one_line(str(version), 20)} is unknown; this release reads 0, 3 and 4"
+            f"{path}: log format version {one_line(repr(version), 20)} is unknown; this release reads 0, 3 and 4"
         )
     if not isinstance(created, int):
         raise InputError(f"{path}: the log is damaged: its header has no createdAt")
@@ -93,7 +93,7 @@ class Log:
         """Events of a type that is not `wanted` may come without their data."""
         self.path = path
         self.offset = 0
-        self.ends_damaged = False
+        self.damaged = False  # some events have been left out
         self._wanted = wanted
         self._on_problem = on_problem
         self._problems: set[str] = set()
@@ -107,8 +107,7 @@ class Log:
                 for lines in self._packed_lines(file) if is_packed(file) else self._plain_lines(file):
                     yield self._events(lines)
         except OSError as error:
-            self.ends_damaged = True
-            self.complain(str(error.strerror))
+            self._lose(str(error.strerror))
 
     def size(self) -> int | None:
         try:
@@ -121,13 +120,16 @@ class Log:
             self._problems.add(problem)
             self._on_problem(f"{self.path}: {problem}")
 
+    def _lose(self, problem: str) -> None:
+        self.damaged = True
+        self.complain(problem)
+
     def _plain_lines(self, file: BinaryIO) -> Iterator[list[bytes]]:
         file.seek(self.offset)
         while block := file.read(_BLOCK_BYTES) + file.readline(MAX_LINE_BYTES):
             *lines, rest = (block if self.offset else block.removeprefix(codecs.BOM_UTF8)).split(b"\n")
-            self.ends_damaged = len(rest) >= MAX_LINE_BYTES
-            if self.ends_damaged:
-                self.complain(f"has a line longer than the limit of {size_in_words(MAX_LINE_BYTES)}")
+            if len(rest) >= MAX_LINE_BYTES:
+                self._lose(f"has a line longer than the limit of {size_in_words(MAX_LINE_BYTES)}")
             elif _decode(rest) is not None:  # whole but for its line break
                 lines, rest = [*lines, rest], b""
             self.offset += len(block) - len(rest)
@@ -160,9 +162,8 @@ class Log:
                 continue
             # A frame that seems unfinished, yet has another after it, is damaged too.
             following = find_frame(file, self.offset + 1, None if problem else file.tell())
-            self.ends_damaged = bool(problem) and following is None
             if problem or following is not None:
-                self.complain(f"the frame at byte {self.offset} {problem or 'is damaged'}; its events are left out")
+                self._lose(f"the frame at byte {self.offset} {problem or 'is damaged'}; its events are left out")
             if following is None:
                 return
             self.offset = following
@@ -180,7 +181,7 @@ class Log:
             else:
                 continue
             if not 0 < event.time_ms < _MAX_TIME_MS:
-                self.complain(f"line {self._line} has an impossible time; it is left out")
+                self._lose(f"line {self._line} has an impossible time; it is left out")
             elif event.seq > self._seq:
                 self._seq = event.seq
                 events.append(event)
@@ -190,7 +191,7 @@ class Log:
         row = _decode_result(line) or _decode(line)
         if row is None:
             if line.strip():
-                self.complain(f"line {self._line} is damaged or nested too deep; it is left out")
+                self._lose(f"line {self._line} is damaged or nested too deep; it is left out")
             return None
         # Format 0 packs a run of stream chunks into one row, which has seq0 and time0.
         kind, data = row.get("type"), row.get("data")
@@ -198,7 +199,7 @@ class Log:
         if isinstance(kind, str) and isinstance(seq, int) and isinstance(time_ms, int):
             return Event(kind, seq, time_ms, data if isinstance(data, dict) else {}, row)
         if isinstance(kind, str) and kind in self._wanted:
-            self.complain(f"line {self._line} has no seq or no time; it is left out")
+            self._lose(f"line {self._line} has no seq or no time; it is left out")
         return None
 
 
