@@ -31,7 +31,8 @@ def test_the_image_is_pinned_and_runs_as_the_user_who_owns_its_queue():
     assert re.search(rf"install -d -o {final['USER']} .*{json.loads(final['CMD'])[-1]}$", final["RUN"])
 
 
-def test_what_it_copies_installs_and_its_command_forwards_findings(tmp_path, jaeger):
+def test_what_it_copies_installs_and_its_command_forwards_findings(tmp_path, jaeger, monkeypatch):
+    monkeypatch.setenv("PIP_COMPILE", "false")
     build, final = stages()
     ports = {"4317": free_port(), "4318": free_port()}
 
