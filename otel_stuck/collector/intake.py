@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_stuck.collector.bodies import Body, not_protobuf, unpack
 from otel_stuck.collector.marker import Marker
 from otel_stuck.collector.metrics import Metrics
 from otel_stuck.collector.notices import Notices
 from otel_stuck.collector.queue import FINDINGS, TRACES, Entry, Queue
-from otel_stuck.collector.raw import read_request
 from otel_stuck.collector.refusals import Reason, Refusal
 from otel_stuck.marking.checker import Checker
 from otel_stuck.otlp.batches import MAX_BATCH_BYTES, split
@@ -81,9 +79,10 @@ class Intake:
         self._report(self._checker.finish(time.time_ns()))
 
     def _check(self, payload: bytes) -> bytes:
-        request = _parse(payload)
         try:
-            payload, findings = self._marker.mark(payload, request, time.time_ns())
+            payload, findings = self._marker.mark(payload, time.time_ns())
+        except DecodeError:
+            raise not_protobuf() from None
         except Exception as error:  # a fault of ours may cost a finding, never a span
             self._metrics.faults += 1
             self._notices.warn("fault", f"could not check a request, so it goes on unmarked: {error!r}", trace=True)
@@ -120,10 +119,3 @@ class Intake:
         except OSError as error:
             raise Refusal(Reason.NO_ROOM, f"cannot write to the queue: {error.strerror}") from None
         self._forward(entries)
-
-
-def _parse(payload: bytes) -> ExportTraceServiceRequest:
-    try:
-        return read_request(payload)
-    except DecodeError:
-        raise not_protobuf() from None

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Iterator
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1 import trace_pb2
 
+from otel_stuck.collector.reading import read_spans
 from otel_stuck.conventions import SERVICE_NAME
-from otel_stuck.dialects import MARKERS, content_switch
+from otel_stuck.dialects import content_switch
 from otel_stuck.marking.checker import Checker
 from otel_stuck.marking.marks import CHECKED, Mark
 from otel_stuck.otlp.batches_outline import Outline
-from otel_stuck.otlp.convert import decode_attributes, decode_span, encode_attributes, encode_event
-from otel_stuck.spans import Attributes, Span
+from otel_stuck.otlp.convert import encode_attributes, encode_event
+from otel_stuck.spans import Span
 from otel_stuck.text import encodable, one_line
 
 MAX_SERVICES_NOTED = 1000
-
-_NO_ID = bytes(8)
 
 logger = logging.getLogger(__name__)
 
@@ -31,12 +28,12 @@ class Marker:
         self._blind_services: set[str] = set()
         checker.on_blind = self._note_missing_content
 
-    def mark(self, payload: bytes, request: ExportTraceServiceRequest, now_ns: int) -> tuple[bytes, list[Span]]:
-        """The payload with its marks, and the new findings. `request` is the same payload, parsed."""
+    def mark(self, payload: bytes, now_ns: int) -> tuple[bytes, list[Span]]:
+        """The payload with its marks, and the new findings. Raises DecodeError."""
         outline = Outline.FromString(payload)
         scopes = [scope.items for resource in outline.resources for scope in resource.scopes]
         items = [item for scope in scopes for item in scope[:]]
-        spans = _read(request, map(_has_marker, items) if _has_marker(payload) else itertools.repeat(False))
+        spans = read_spans(payload, items)
         # The rest is passed on as it is: a span with no end is not finished work, and bad ids would spoil a finding.
         sound = [
             at for at, span in enumerate(spans) if span.end_ns and len(span.trace_id) == 16 and len(span.span_id) == 8
@@ -58,30 +55,6 @@ class Marker:
             logger.warning(
                 "%s sends no tool arguments or results, so its loops cannot be seen: %s", service, content_switch(span)
             )
-
-
-def _has_marker(data: bytes) -> bool:
-    return MARKERS[0] in data or any(map(data.__contains__, MARKERS[1:]))
-
-
-def _read(request: ExportTraceServiceRequest, of_agents: Iterator[bool]) -> list[Span]:
-    """Decoding attributes is most of the cost, so a span that cannot be an agent's gives only its place."""
-    spans = []
-    for resource_spans in request.resource_spans:
-        resource = decode_attributes(resource_spans.resource.attributes)
-        for scope_spans in resource_spans.scope_spans:
-            scope = scope_spans.scope.name
-            spans += [
-                decode_span(span, resource, scope) if next(of_agents) else _place(span, resource)
-                for span in scope_spans.spans[:]
-            ]
-    return spans
-
-
-def _place(span: trace_pb2.Span, resource: Attributes) -> Span:
-    parent = span.parent_span_id
-    times = span.start_time_unix_nano, span.end_time_unix_nano
-    return Span(span.trace_id, span.span_id, b"" if parent == _NO_ID else parent, "", *times, {}, resource)
 
 
 def _serialized(mark: Mark) -> bytes:

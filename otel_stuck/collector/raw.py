@@ -1,49 +1,54 @@
-"""Trace requests whose text may not be valid UTF-8.
+"""Other ways to parse OTLP's messages, above all for text that is not valid UTF-8.
 
 Go's exporters send such text and Go's receivers take it, while Python's protobuf refuses the whole request.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
-from google.protobuf.message import DecodeError, Message
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.message import Message
 
 
-def _copy_with_bytes(file: Any, pool: Any) -> None:
-    for dependency in file.dependencies:
-        _copy_with_bytes(dependency, pool)
-    copy = FileDescriptorProto.FromString(file.serialized_pb)
-    messages = list(copy.message_type)
-    for message in messages:
-        messages += message.nested_type
-        for field in message.field:
-            if field.type == FieldDescriptorProto.TYPE_STRING:
-                field.type = FieldDescriptorProto.TYPE_BYTES
-    pool.Add(copy)
+def variant_of(kind: type[Message], change: Callable[[DescriptorProto], None]) -> Any:
+    """A class that parses the same bytes as `kind`, after `change` has edited the definition of each message."""
+    pool = descriptor_pool.DescriptorPool()
+
+    def add(file: Any) -> None:
+        for dependency in file.dependencies:
+            add(dependency)
+        copy = FileDescriptorProto.FromString(file.serialized_pb)
+        messages = list(copy.message_type)
+        for message in messages:
+            messages += message.nested_type
+            change(message)
+        pool.Add(copy)
+
+    add(kind.DESCRIPTOR.file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(kind.DESCRIPTOR.full_name))
 
 
-def _raw_class() -> Any:
-    pool, descriptor = descriptor_pool.DescriptorPool(), ExportTraceServiceRequest.DESCRIPTOR
-    _copy_with_bytes(descriptor.file, pool)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName(descriptor.full_name))
+@cache
+def raw_variant(kind: Any) -> Any:
+    """Like `kind`, with bytes wherever that has text."""
+    return variant_of(kind, _text_as_bytes)
 
 
-# ExportTraceServiceRequest, with bytes wherever that has text.
-RawRequest = _raw_class()
+def mended(data: bytes, kind: Any) -> bytes:
+    """A copy to read, not to forward: bad bytes in its text are spelled out. Raises DecodeError."""
+    raw = raw_variant(kind).FromString(data)
+    _mend(raw, kind.DESCRIPTOR)
+    return bytes(raw.SerializeToString())
 
 
-def read_request(payload: bytes) -> ExportTraceServiceRequest:
-    """The request to read, not to forward: bad bytes in its text are spelled out. Raises DecodeError."""
-    try:
-        return ExportTraceServiceRequest.FromString(payload)
-    except DecodeError:
-        raw = RawRequest.FromString(payload)
-        _mend(raw, ExportTraceServiceRequest.DESCRIPTOR)
-        return ExportTraceServiceRequest.FromString(raw.SerializeToString())
+def _text_as_bytes(message: DescriptorProto) -> None:
+    for field in message.field:
+        if field.type == FieldDescriptorProto.TYPE_STRING:
+            field.type = FieldDescriptorProto.TYPE_BYTES
 
 
 def _mend(raw: Any, descriptor: Any) -> None:
@@ -53,10 +58,10 @@ def _mend(raw: Any, descriptor: Any) -> None:
             for inner in [value] if isinstance(value, Message) else value:
                 _mend(inner, field.message_type)
         elif field.type == field.TYPE_STRING and isinstance(value, bytes):
-            setattr(raw, field.name, _mended(value))
+            setattr(raw, field.name, _spelled_out(value))
         elif field.type == field.TYPE_STRING:
-            value[:] = [_mended(text) for text in value]
+            value[:] = [_spelled_out(text) for text in value]
 
 
-def _mended(text: bytes) -> bytes:
+def _spelled_out(text: bytes) -> bytes:
     return text.decode(errors="backslashreplace").encode()

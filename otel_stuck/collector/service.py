@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import secrets
 import signal
@@ -23,6 +22,7 @@ from otel_stuck.collector.intake import Intake
 from otel_stuck.collector.metrics import Metrics
 from otel_stuck.collector.queue import TRACES, Entry, Queue
 from otel_stuck.collector.refusals import Refusal
+from otel_stuck.collector.tuning import tune_memory
 from otel_stuck.files.state import state_dir
 from otel_stuck.marking.checker import Checker
 from otel_stuck.otlp.client import Client
@@ -70,9 +70,7 @@ class _Collector:
             logger.info("the queue still holds %s from before", counted(left, "request"))
         for forwarder in self._forwarders.values():
             forwarder.start()
-        # By default Python looks for garbage every 700 objects, which took a tenth of the collector's time.
-        gc.freeze()
-        gc.set_threshold(50_000, 5, 5)
+        tune_memory()
         async with AsyncExitStack() as receivers:
             places = await self._listen(receivers, self._tls)
             logger.info("listening on %s; forwarding to %s; queue in %s", places, self._upstream, self._queue.folder)

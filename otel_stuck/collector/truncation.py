@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from otel_stuck.collector.raw import RawRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from otel_stuck.collector.raw import raw_variant
 from otel_stuck.conventions import TRUNCATED
 from otel_stuck.otlp.batches_outline import Outline
 
@@ -27,7 +29,7 @@ def truncate(payload: bytes, limit: int) -> tuple[bytes, int]:
     safe = limit // _MOST_GROWTH
     if len(payload) <= safe or _largest_part(payload) <= safe:
         return payload, 0
-    request, cuts = RawRequest.FromString(payload), 0
+    request, cuts = raw_variant(ExportTraceServiceRequest).FromString(payload), 0
     for resource_spans in request.resource_spans:
         resource = resource_spans.resource
         cuts += _note(resource, _cut_attributes(resource.attributes, limit), limit)

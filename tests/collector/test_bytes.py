@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_stuck.collector.bodies import Body, unpack
-from otel_stuck.collector.raw import read_request
+from otel_stuck.collector.reading import read_spans
 from otel_stuck.collector.refusals import Reason, Refusal
 from otel_stuck.collector.truncation import truncate
 from otel_stuck.otlp.batches import split
-from otel_stuck.otlp.batches_outline import count_items
-from otel_stuck.otlp.convert import spans_of
+from otel_stuck.otlp.batches_outline import Outline, count_items
+from otel_stuck.otlp.convert import request_of, spans_of
 from otel_stuck.spans import Event
 from tests.support.collector import Agent, payload_of, plain
 
@@ -33,6 +33,11 @@ VALUES = st.recursive(
 
 def spans_in(payload):
     return list(spans_of(ExportTraceServiceRequest.FromString(payload)))
+
+
+def read(payload):
+    resources = Outline.FromString(payload).resources
+    return read_spans(payload, [item for resource in resources for scope in resource.scopes for item in scope.items])
 
 
 def as_go_writes_it(value):
@@ -58,7 +63,7 @@ def test_a_damaged_request_is_refused_or_can_be_split_and_cut(at, junk):
     damaged = PAYLOAD[:at] + junk + PAYLOAD[at + len(junk) :]
     with suppress(Refusal, DecodeError):
         _, items = unpack(Body("traces", damaged), 2**20)
-        read_request(damaged)
+        read(damaged)
         try:
             assert sum(count_items(truncate(part, 64)[0]) for part in split(damaged, 100)) == items
         except DecodeError:
@@ -73,6 +78,17 @@ def test_splitting_keeps_every_span_with_its_resource_and_in_order(sketches, lim
 
     assert [span for part in parts for span in spans_in(part)] == spans_in(payload)
     assert all(len(part) <= limit or count_items(part) == 1 for part in parts)
+
+
+@given(st.dictionaries(TEXT, VALUES | st.none() | st.binary(), max_size=5), st.sampled_from([0, 1, 2]), st.booleans())
+def test_the_quick_reader_agrees_with_the_plain_one(attributes, status, valueless):
+    span = Agent().call(**attributes)
+    span.status, span.status_message, span.events = status, "why", [Event("exception", 1, attributes)]
+    request = request_of([span])
+    if valueless:
+        request.resource_spans[0].scope_spans[0].spans[0].attributes[0].ClearField("value")
+
+    assert read(request.SerializeToString()) == list(spans_of(request))
 
 
 @given(VALUES, st.integers(64, 400))

@@ -5,7 +5,7 @@ import time
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_stuck.collector.raw import RawRequest
+from otel_stuck.collector.raw import raw_variant
 from otel_stuck.otlp.convert import request_of
 from otel_stuck.settings.rules import RULE_NAMES
 from otel_stuck.spans import Status
@@ -100,7 +100,11 @@ def test_text_that_is_not_utf8_is_passed_on_and_still_checked(hop):
 
     collector.wait_for(lambda: b"exact_repeat" in b"".join(got.payload for got in upstream.accepted))
     collector.drain()
-    forwarded = RawRequest.FromString(b"".join(got.payload for got in upstream.accepted)).SerializeToString()
+    forwarded = (
+        raw_variant(ExportTraceServiceRequest)
+        .FromString(b"".join(got.payload for got in upstream.accepted))
+        .SerializeToString()
+    )
     assert forwarded.count(b"\x0a\x05caf\xe9\xe9") == 3
 
 

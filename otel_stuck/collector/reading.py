@@ -1,0 +1,87 @@
+"""Reads a trace request into plain spans, with just what the checker needs. This is the collector's hottest code."""
+
+from __future__ import annotations
+
+from itertools import repeat
+from typing import Any
+
+from google.protobuf.descriptor_pb2 import DescriptorProto
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.trace.v1 import trace_pb2
+
+from otel_stuck.collector.raw import mended, variant_of
+from otel_stuck.dialects import MARKERS
+from otel_stuck.otlp.convert import _decode, decode_attributes
+from otel_stuck.spans import Event, Span
+
+_NO_ID = bytes(8)
+_FIRST_MARKER, *_OTHER_MARKERS = MARKERS
+
+
+def _attributes_as_columns(message: DescriptorProto) -> None:
+    """Protobuf merges the repeats of a field that is declared single, so the pairs fall into two lists."""
+    if message.name == "Span":
+        columns = message.nested_type.add(name="Columns")
+        many, value_type = Field.LABEL_REPEATED, f".{AnyValue.DESCRIPTOR.full_name}"
+        columns.field.add(name="keys", number=1, label=many, type=Field.TYPE_STRING)
+        columns.field.add(name="values", number=2, label=many, type=Field.TYPE_MESSAGE, type_name=value_type)
+        attributes = next(field for field in message.field if field.name == "attributes")
+        attributes.label, attributes.type_name = Field.LABEL_OPTIONAL, "Columns"
+
+
+# Making a Python object for each pair is a third of the cost of reading attributes.
+_Request = variant_of(ExportTraceServiceRequest, _attributes_as_columns)
+
+
+def read_spans(payload: bytes, items: list[bytes]) -> list[Span]:
+    """`items` are the request's spans, serialized. Raises DecodeError."""
+    try:
+        request = _Request.FromString(payload)
+    except DecodeError:
+        request = _Request.FromString(mended(payload, ExportTraceServiceRequest))
+    # A span that cannot be an agent's, a model's or a tool's gives only its place in the trace.
+    wanted = map(_has_marker, items) if _has_marker(payload) else repeat(False)
+    spans: list[Span] = []
+    for resource_spans in request.resource_spans:
+        resource = decode_attributes(resource_spans.resource.attributes)
+        for scope_spans in resource_spans.scope_spans:
+            scope = scope_spans.scope.name
+            for message in scope_spans.spans[:]:
+                parent = message.parent_span_id
+                span = Span(
+                    message.trace_id,
+                    message.span_id,
+                    b"" if parent == _NO_ID else parent,
+                    "",
+                    message.start_time_unix_nano,
+                    message.end_time_unix_nano,
+                    {},
+                    resource,
+                    scope,
+                )
+                if next(wanted):
+                    _fill(span, message, items[len(spans)])
+                spans.append(span)
+    return spans
+
+
+def _has_marker(data: bytes) -> bool:
+    return _FIRST_MARKER in data or any(map(data.__contains__, _OTHER_MARKERS))
+
+
+def _fill(span: Span, message: Any, item: bytes) -> None:
+    span.name = message.name
+    columns = message.attributes
+    values = [value.string_value or value.int_value or _decode(value) for value in columns.values[:]]
+    try:
+        span.attributes = dict(zip(columns.keys[:], values, strict=True))
+    except ValueError:  # a pair lacks its key or its value, so the columns do not line up
+        span.attributes = decode_attributes(trace_pb2.Span.FromString(mended(item, trace_pb2.Span)).attributes)
+    if message.HasField("status"):
+        status = message.status
+        span.status, span.status_message = status.code, status.message
+    if events := message.events:
+        span.events = [Event(event.name, event.time_unix_nano, decode_attributes(event.attributes)) for event in events]
