@@ -23,6 +23,12 @@ PEERS = {
     "openinference": "openinference-instrumentation-langchain==0.1.90",
 }
 FRAMEWORKS = ("deepagents", "langchain", "langchain-core", "langgraph")
+# Without the floor, the resolver can fall back on a release that no longer imports.
+OPENTELEMETRY = (
+    "opentelemetry-sdk",
+    "opentelemetry-exporter-otlp-proto-common",
+    "opentelemetry-instrumentation>=0.60b0",
+)
 ROUTES = {
     "own": "our provider",
     "joined": "joined provider, 5 s batches",
@@ -55,7 +61,7 @@ def cost(card, receiver):
     card.note("added CPU per step: otel-stuck, with detection and export", ours["added_ms"], "ms")
     same = [f"{name}=={version(name)}" for name in FRAMEWORKS]
     for who, requirement in PEERS.items():
-        python = environment([requirement, *same, "opentelemetry-sdk", "opentelemetry-exporter-otlp-proto-common"])
+        python = environment([requirement, *same, *OPENTELEMETRY])
         peers[who] = measure(receiver.http_endpoint, "cost", who, python=python)
         card.note(f"added CPU per step: {who}, content on, without export", peers[who]["added_ms"], "ms")
         card.note(f"exported at 200 steps: {who}", peers[who]["bytes"] / 1e6, "MB")

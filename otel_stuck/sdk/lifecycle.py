@@ -27,6 +27,8 @@ class Stage(IntEnum):
 
 _Hook = Callable[[], "Callable[[], object] | None"]
 
+_before_fork: list[_Hook] = []
+_in_parent: list[_Hook] = []
 _after_fork: list[_Hook] = []
 _before_exit: dict[Stage, list[_Hook]] = {stage: [] for stage in Stage}
 _first_pid = os.getpid()
@@ -36,6 +38,11 @@ _armed_pid = 0
 def after_fork(function: Callable[[], object]) -> None:
     """Call this in each forked child, where our threads are gone and our locks may be held."""
     _add(_after_fork, function)
+
+
+def around_fork(before: Callable[[], object], in_parent: Callable[[], object]) -> None:
+    _add(_before_fork, before)
+    _add(_in_parent, in_parent)
 
 
 def before_abrupt_exit(stage: Stage, function: Callable[[], object]) -> None:
@@ -96,4 +103,8 @@ def _call(hooks: list[_Hook]) -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _call(_after_fork))
+    os.register_at_fork(
+        before=lambda: _call(_before_fork),
+        after_in_parent=lambda: _call(_in_parent),
+        after_in_child=lambda: _call(_after_fork),
+    )

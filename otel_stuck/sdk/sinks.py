@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from importlib import import_module
 from pathlib import Path
 
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -11,11 +10,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_stuck.otlp.batches import deliver
-from otel_stuck.otlp.client import Client
 from otel_stuck.otlp.convert import request_of
-from otel_stuck.otlp.destination import GRPC, Destination
+from otel_stuck.otlp.destination import Destination
 from otel_stuck.otlp.recordings import Recorder
-from otel_stuck.sdk import lifecycle
+from otel_stuck.sdk.client import ForkSafeClient
 from otel_stuck.sdk.convert import plain
 from otel_stuck.sdk.sender import Loss
 
@@ -27,22 +25,14 @@ _RETRY_SECONDS = 30
 class EndpointSink:
     def __init__(self, destination: Destination) -> None:
         self._destination = destination
-        self._clients = [Client(destination)]
-        # Not left to the sender's thread: a fork in the middle of an import would leave the child without the module.
-        for protocol in destination.protocols:
-            import_module("otel_stuck.otlp.client_grpc" if protocol == GRPC else "otel_stuck.otlp.client_http")
-        lifecycle.after_fork(self._reconnect)
+        self._client = ForkSafeClient(destination)
 
     def __str__(self) -> str:
         return str(self._destination)
 
     def write(self, spans: list[ReadableSpan]) -> Loss:
-        delivery = deliver(self._clients[-1], _encode(spans), max(_RETRY_SECONDS, self._destination.timeout))
+        delivery = deliver(self._client, _encode(spans), max(_RETRY_SECONDS, self._destination.timeout))
         return Loss(delivery.rejected + delivery.unsent, delivery.reason)
-
-    def _reconnect(self) -> None:
-        # The old client is kept, because closing it would close the parent's connection.
-        self._clients.append(Client(self._destination))
 
 
 class RecordingSink:

@@ -2,6 +2,7 @@
 
 import re
 import stat
+import threading
 import time
 
 import pytest
@@ -40,6 +41,12 @@ def foreign_loop():
             tracer.start_span("execute_tool bash", attributes=tool | content).end()
         yield
         span.set_status(trace.StatusCode.OK)
+"""
+# For tests of what arrives, which must not depend on how busy the machine is.
+PATIENT = """
+from otel_stuck.live import pipelines
+from otel_stuck.sdk import client, lifecycle
+lifecycle.EXIT_SECONDS, pipelines._HANDOVER_MILLIS, client._PATIENCE_SECONDS = 60, 60_000, 60
 """
 # One agent, three calls, a finding and its header.
 SPANS_OF_LOOP = 6
@@ -171,7 +178,7 @@ def test_spans_that_are_open_at_exit_are_ended(provider, tmp_path):
 
 
 def test_children_of_every_sort_send_their_own_spans_and_no_others(protocol, tmp_path):
-    source = """
+    source = f"""{PATIENT}
 if __name__ == "__main__":
     loop("before")
     with otel_stuck.agent("parent") as parent, parent.tool("task", call_id="c1"):
@@ -197,3 +204,38 @@ if __name__ == "__main__":
     assert stuck == ["after", "before", "fork-pool", "forked", "inside", "spawn-pool"]
     assert spans.parent_of(spans.one("invoke_agent inside")).name == "execute_tool task"
     assert sum(span.name.startswith("invoke_agent") for span in spans) == 7
+
+
+@pytest.mark.parametrize("seconds", [0.2, 600])
+def test_a_fork_in_the_middle_of_a_request(seconds, protocol, tmp_path):
+    source = f"""{PATIENT}
+from tests.support.processes import wait_until
+client._PATIENCE_SECONDS = {60 if seconds < 1 else 0}
+loop("before")
+wait_until(lambda: os.path.exists({str(tmp_path / "asked")!r}))
+child = multiprocessing.get_context("fork").Process(target=loop, args=("child",))
+child.start()
+child.join()
+print(child.exitcode)
+lifecycle.EXIT_SECONDS = 0
+"""
+    with Receiver() as receiver:
+
+        def take_a_while(_):
+            if receiver.attempts == 1:
+                (tmp_path / "asked").touch()
+                finished.wait(seconds)
+
+        receiver.refuse, finished = take_a_while, threading.Event()
+        done = run(tmp_path, source, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.endpoint(protocol), PYTHONPATH=ROOT)
+        finished.set()
+        sent = Spans(receiver.spans()).named("invoke_agent child")
+
+    assert (done.returncode, done.stdout) == (0, "0\n")
+    if seconds > 1 and protocol == "grpc":
+        assert (
+            f"dropped {SPANS_OF_LOOP} spans meant for {receiver.grpc_endpoint}: this process was forked" in done.stderr
+        )
+    else:
+        assert sent
+        assert "gRPC" not in done.stderr
