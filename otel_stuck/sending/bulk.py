@@ -9,7 +9,7 @@ from contextlib import closing
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_stuck import conventions as names
-from otel_stuck.errors import InputError, StuckError
+from otel_stuck.errors import StuckError
 from otel_stuck.marking.checker import check_all
 from otel_stuck.sending.originals import Originals
 from otel_stuck.sending.outlet import Outlet
@@ -44,8 +44,6 @@ class Import:
             with closing(Originals()) as originals:
                 self._read(source, originals)
             self._flush()
-        if self.tally.told and not (self.traces or self.running):
-            raise InputError("nothing could be read, so nothing was sent")
         if self.tally.rejected:
             refused = f"{self.tally.rejected:,} of {counted(self.tally.spans, 'span')}"
             raise StuckError(f"{self._outlet.destination} refused {refused}: {self._refusal}")

@@ -21,7 +21,7 @@ class Tally:
         self.problems = 0
         self.rejected = 0
         self._characters = 0
-        self.told: set[str] = set()
+        self._told: set[str] = set()
         self._shown = time.monotonic()
 
     def add(self, spans: Iterable[Span]) -> None:
@@ -31,8 +31,8 @@ class Tally:
 
     def on_problem(self, problem: str) -> None:
         """Once each, since a follower may read a log many times."""
-        if problem not in self.told:
-            self.told.add(problem)
+        if problem not in self._told:
+            self._told.add(problem)
             logger.warning("%s", problem)
 
     def on_read(self, characters: int) -> None:

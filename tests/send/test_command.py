@@ -1,6 +1,7 @@
 """`otel-stuck send`, as a user runs it."""
 
 import json
+import logging
 import signal
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def receiver(monkeypatch):
     with Receiver() as receiver:
         monkeypatch.setenv(ENDPOINT, receiver.http_endpoint)
         yield receiver
+
+
+@pytest.fixture(autouse=True)
+def own_log_handler(monkeypatch):
+    """The command line's handler writes to the stream of the test that made it."""
+    monkeypatch.setattr(logging.getLogger("otel_stuck"), "handlers", [])
 
 
 def send(*arguments):
@@ -187,7 +194,7 @@ def test_input_of_which_nothing_can_be_read_is_a_failure(tmp_path, capsys):
 
     assert send(tmp_path) == 2
 
-    assert "nothing was sent" in capsys.readouterr().err
+    assert "version 7 is unknown" in capsys.readouterr().err
 
 
 def test_a_missing_path_is_found_before_anything_is_sent(receiver, capsys):
