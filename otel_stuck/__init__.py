@@ -4,8 +4,17 @@ The names in `__all__` are the whole Python API. They load on first use, so impo
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from otel_stuck.errors import SettingsError
+    from otel_stuck.live.api import agent
+    from otel_stuck.live.instrument import instrument
+    from otel_stuck.sdk.exporter import StuckSpanExporter
+    from otel_stuck.sdk.processor import StuckSpanProcessor
+    from otel_stuck.settings import Settings
+
+__all__ = ["Settings", "SettingsError", "StuckSpanExporter", "StuckSpanProcessor", "agent", "instrument"]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -16,7 +25,6 @@ _HOMES = {
     "agent": "otel_stuck.live.api",
     "instrument": "otel_stuck.live.instrument",
 }
-__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
