@@ -52,7 +52,7 @@ def _library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise ReviewError(f"a review needs the {name} package: pip install 'otel-stuck[review]'") from None
+        raise ReviewError(f"a review needs the {name} package: pip install {name}") from None
 
 
 def _chat(client: Any, endpoint: Endpoint, instructions: str, record: str, settings: Settings) -> tuple[str, Any]:

@@ -59,4 +59,4 @@ def test_a_missing_library_gets_the_install_command(model, recording, monkeypatc
     monkeypatch.setitem(sys.modules, "openai", None)
 
     assert main(["review", str(recording)]) == 2
-    assert "pip install 'otel-stuck[review]'" in capsys.readouterr().err
+    assert "pip install openai" in capsys.readouterr().err
