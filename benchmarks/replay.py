@@ -35,7 +35,7 @@ ROUNDS = 3
 
 def large_crew(spans, agents):
     """All but the last agent have ended, and every tenth has repeated itself."""
-    crew = Crew(start_ns=time.time_ns() - 600 * SECOND_NS)
+    crew = Crew(start_ns=time.time_ns() - 240 * SECOND_NS)
     workers = crew.main.dispatch(*((f"worker-{number}", f"Check module {number}.") for number in range(agents - 1)))
     for number, worker in enumerate(workers):
         for step in range((spans - len(crew.spans)) // (len(workers) - number) // 2 - 1):
@@ -74,7 +74,7 @@ def opening(browser, url, first_row, server_pid=None):
             page.wait_for_timeout(1000)
             before = spent()
             page.goto(url, wait_until="commit")
-            page.wait_for_function("row => document.querySelector(row)", arg=first_row, polling=100, timeout=600_000)
+            page.wait_for_selector(first_row, state="attached", timeout=600_000)
             page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
             times.append(sum(seconds - before.get(pid, 0) for pid, seconds in spent().items()))
     return min(times)
@@ -103,7 +103,11 @@ def on_the_page(card, browser, crew, running, folder, jaeger_seconds):
     with viewing(recording) as view:
         card.note("view's start, with reading and checking the recording", process_cpu(view.popen.pid), "s")
         live = opening(browser, view.url, ".lane", view.popen.pid)
+        before = process_cpu(view.popen.pid)
         delay = finding_delay(browser, view.url, crew, running, recording)
+        card.note(
+            "view's CPU time for a refresh of the grown session", (process_cpu(view.popen.pid) - before) / ROUNDS, "s"
+        )
     for name, seconds in (("view", live), ("the HTML file", opening(browser, saved.as_uri(), ".lane"))):
         card.note(f"opening in {name}", seconds, "s")
         card.at_most(f"opening in {name}, against Jaeger's UI", seconds / jaeger_seconds, 1, "x")

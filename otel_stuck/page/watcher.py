@@ -26,8 +26,7 @@ logger = logging.getLogger(__name__)
 
 MAX_SPANS = 300_000
 _MAX_NOTICES = 50
-_SHORTEST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 2
+_PAUSE_SECONDS = 0.5
 # Silence alone can stall an agent that has not ended, so its session is judged again even if nothing was added.
 _RUNNING_FRESH_NS = 2 * SECOND_NS
 _UNFINISHED_FRESH_NS = 60 * SECOND_NS
@@ -119,7 +118,6 @@ class Watcher:
     def _keep_fresh(self) -> None:
         while self._wanted.wait():
             self._wanted.clear()
-            began = time.monotonic()
             try:
                 self.refresh(time.time_ns())
             except Exception as error:  # the page must not go on saying that it is live
@@ -127,7 +125,7 @@ class Watcher:
                 if self._seen.notices != [notice]:
                     logger.exception("Could not read the source again")
                 self._seen = self._seen._replace(notices=[notice])
-            time.sleep(min(max(time.monotonic() - began, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+            time.sleep(_PAUSE_SECONDS)
 
 
 def _modified(part: str) -> float:

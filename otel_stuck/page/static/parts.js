@@ -12,14 +12,15 @@ const SIGNS = {
   clear: { word: "No problems", shape: "M8 1a7 7 0 100 14A7 7 0 008 1z", stroke: "M5 8.2l2.2 2.2L11 6" },
 };
 
-export function sign(severity) {
+export function sign(severity, { captioned = false } = {}) {
   const { word, shape, stroke } = SIGNS[severity];
-  const props = { class: severity, viewBox: "0 0 16 16", role: "img", "aria-label": word };
+  const spoken = captioned ? { "aria-hidden": "true" } : { role: "img", "aria-label": word };
+  const props = { class: severity, viewBox: "0 0 16 16", ...spoken };
   return h("svg.sign", props, h("path", { d: shape }), h("path", { d: stroke }));
 }
 
 export const badge = (severity, text = SIGNS[severity].word) =>
-  h("span.badge", { class: severity }, sign(severity), text);
+  h("span.badge", { class: severity }, sign(severity, { captioned: true }), text);
 
 export const statusChip = (word) => h("span.status", { "data-status": word }, word);
 
