@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from otel_stuck.errors import InputError
-from otel_stuck.files.text import OnProblem, read_lines, size_in_words
+from otel_stuck.files.text import OnProblem, read_blocks, size_in_words
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
 MAX_DEPTH = 200
@@ -18,9 +17,12 @@ MAX_BAD_IN_A_ROW = 1000
 
 _TOLD_IN_A_ROW = 10
 _DECODER = json.JSONDecoder()
-# Besides white space: the commas of an array with one element a line, the record separator of RFC 7464, and the
-# zeros that a power cut leaves.
-_BETWEEN = re.compile("[ \t\n,\x1e\0\ufeff]*")
+# Between documents, besides white space: the commas of an array with one element a line, the record separator of
+# RFC 7464, the zeros that a power cut leaves, and the marks of files that were joined.
+_NEXT_DOCUMENT = re.compile("[^ \t\n,\x1e\0\ufeff]")
+_LINE_END = re.compile("\n")
+# The inside of a broken pretty-printed document must not be taken for documents.
+_NEXT_OUTER_LINE = re.compile(r'^[^ \t\n"\]}]', re.MULTILINE)
 _TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
 
@@ -30,118 +32,110 @@ class Document(NamedTuple):
 
 
 class _Bad(Exception):
-    """The message continues "line N ..."."""
+    """The message continues "line N ...". `reach` is how far parsing went, if it left the first line."""
+
+    def __init__(self, message: str, reach: int = 0) -> None:
+        super().__init__(message)
+        self.reach = reach
 
 
 def read_documents(
     path: Path, on_problem: OnProblem, on_progress: Callable[[int], None] | None = None
 ) -> Iterator[Document]:
     """The objects and arrays at the top of the file. `on_progress` gets the characters read since its last call."""
-    lines = _Lines(path, on_problem, on_progress)
-    bad_in_a_row = 0
-    in_bad_document = False
-    while line := lines.take():
-        number = lines.number
-        # The inside of a broken pretty-printed document must not be taken for documents.
-        if _BETWEEN.fullmatch(line) or (in_bad_document and line[0] in ' \t"]}'):
-            continue
+    window = _Window(path, on_problem, on_progress)
+    bad_in_a_row = parsed_in_vain = 0
+    while window.seek(_NEXT_DOCUMENT):
+        line = window.line
         try:
-            value = _first_value(line, lines)
+            value = _take_value(window)
         except _Bad as bad:
-            in_bad_document = lines.looked_ahead
             bad_in_a_row += 1
+            parsed_in_vain += bad.reach
             if bad_in_a_row <= _TOLD_IN_A_ROW:
                 more = "; bad lines right after it are skipped too" if bad_in_a_row == _TOLD_IN_A_ROW else ""
-                on_problem(f"{path}: line {number} {bad}{more}")
-            if bad_in_a_row == MAX_BAD_IN_A_ROW or lines.wasted > 2 * MAX_DOCUMENT_BYTES:
-                raise InputError(f"{path}: stopped at line {number}, after {bad_in_a_row} bad lines in a row") from None
+                on_problem(f"{path}: line {line} {bad}{more}")
+            if bad_in_a_row == MAX_BAD_IN_A_ROW or parsed_in_vain > 2 * MAX_DOCUMENT_BYTES:
+                raise InputError(f"{path}: stopped at line {line}, after {bad_in_a_row} bad lines in a row") from None
+            if window.seek(_LINE_END) and bad.reach:
+                window.seek(_NEXT_OUTER_LINE)
         else:
-            bad_in_a_row, in_bad_document = 0, False
-            yield Document(number, value)
+            bad_in_a_row = parsed_in_vain = 0
+            yield Document(line, value)
 
 
-class _Lines:
-    """Numbered lines that can be put back."""
+class _Window:
+    """A place in a file, and some whole lines of the text from there on."""
 
     def __init__(self, path: Path, on_problem: OnProblem, on_progress: Callable[[int], None] | None) -> None:
-        self._lines = read_lines(path, MAX_DOCUMENT_BYTES, on_problem)
+        self._blocks = read_blocks(path, MAX_DOCUMENT_BYTES, on_problem)
         self._on_progress = on_progress
-        self._back: deque[str] = deque()
         self.path = path
-        self.number = 0
-        self.wasted = 0  # characters that were parsed in vain, and will be again
+        self.text = ""
+        self.at = 0
+        self.line = 1
 
     @property
-    def looked_ahead(self) -> bool:
-        return bool(self._back)
+    def ahead(self) -> int:
+        return len(self.text) - self.at
 
-    def take(self) -> str:
-        """The next line, or "" at the end."""
-        if self._back:
-            line = self._back.popleft()
-        else:
-            line = next(self._lines, "")
+    def move_to(self, at: int) -> None:
+        self.line += self.text.count("\n", self.at, at)
+        self.at = at
+
+    def seek(self, pattern: re.Pattern[str]) -> bool:
+        """Moves to the next match; False at the end of the file."""
+        while not (found := pattern.search(self.text, self.at)):
+            self.move_to(len(self.text))
+            if not self.widen(1):
+                return False
+        self.move_to(found.start())
+        return True
+
+    def widen(self, size: int) -> bool:
+        """Reads at least `size` more characters if there are as many; False if there are none."""
+        blocks = []
+        while size > 0 and (block := next(self._blocks, "")):
+            blocks.append(block)
+            size -= len(block)
             if self._on_progress:
-                self._on_progress(len(line))
-        self.number += bool(line)
-        return line
-
-    def take_at_least(self, size: int) -> str:
-        taken = []
-        while size > 0 and (line := self.take()):
-            taken.append(line)
-            size -= len(line)
-        return "".join(taken)
-
-    def put_back(self, text: str) -> None:
-        # str.splitlines would also split at characters that JSON allows inside strings.
-        lines = re.findall("[^\n]*\n|[^\n]+", text)
-        self._back.extendleft(reversed(lines))
-        self.number -= len(lines)
+                self._on_progress(len(block))
+        self.text, self.at = "".join([self.text[self.at :], *blocks]), 0
+        return bool(blocks)
 
 
-def _first_value(line: str, lines: _Lines) -> Any:
-    """The document that begins on this line. What follows it, or follows this line if it is bad, is put back."""
-    start = len(line) - len(line.lstrip(" \t,\x1e\0\ufeff"))
-    if line[start] not in "{[":
+def _take_value(window: _Window) -> Any:
+    if window.text[window.at] not in "{[":
         raise _Bad("is not a JSON object or array")
-    text, first = line, lines.number
-    try:
-        # Doubling keeps the parsing of a long pretty-printed document linear.
-        while (parsed := _parse(text, start, first)) is None:
-            if len(text) > MAX_DOCUMENT_BYTES:
-                limit = size_in_words(MAX_DOCUMENT_BYTES)
-                raise InputError(f"{lines.path}: line {first} begins a document larger than the limit of {limit}")
-            more = lines.take_at_least(min(len(text), MAX_DOCUMENT_BYTES + 1 - len(text)))
-            if not more:
-                raise _Bad("begins a document that is cut short")
-            text += more
-    except _Bad:
-        lines.put_back(text[len(line) :])
-        lines.wasted += len(text) - len(line)
-        raise
+    while (parsed := _parse(window)) is None:
+        if window.ahead > MAX_DOCUMENT_BYTES:
+            limit = size_in_words(MAX_DOCUMENT_BYTES)
+            raise InputError(f"{window.path}: line {window.line} begins a document larger than the limit of {limit}")
+        # Growing by a factor keeps the parsing of a long pretty-printed document linear.
+        if not window.widen(min(3 * window.ahead, MAX_DOCUMENT_BYTES + 1 - window.ahead)):
+            raise _Bad("begins a document that is cut short", window.ahead)
     value, end = parsed
-    lines.put_back(text[end:])
+    window.move_to(end)
     if _too_deep(value):
         raise _Bad(_TOO_DEEP)
     return value
 
 
-def _parse(text: str, start: int, first_line: int) -> tuple[Any, int] | None:
-    """The value and where it ends; None if the text stops before it does."""
+def _parse(window: _Window) -> tuple[Any, int] | None:
+    """The value and where it ends; None if the window stops before it does."""
     try:
-        return _DECODER.raw_decode(text, start)
+        return _DECODER.raw_decode(window.text, window.at)
     except json.JSONDecodeError as error:
-        if error.pos >= len(text) or error.msg.startswith("Unterminated string"):
+        if error.pos >= len(window.text) or error.msg.startswith("Unterminated string"):
             return None
-        where = f"column {error.colno}"
-        if error.lineno > 1:
-            where = f"line {first_line + error.lineno - 1}, {where}"
-        raise _Bad(f"is not valid JSON ({error.msg.removesuffix(' at').lower()} at {where})") from None
+        below = window.text.count("\n", window.at, error.pos)
+        where = f"line {window.line + below}, column {error.colno}" if below else f"column {error.colno}"
+        cause = error.msg.removesuffix(" at").lower()
+        raise _Bad(f"is not valid JSON ({cause} at {where})", error.pos - window.at if below else 0) from None
     except RecursionError:
-        raise _Bad(_TOO_DEEP) from None
+        raise _Bad(_TOO_DEEP, window.ahead) from None
     except ValueError:
-        raise _Bad("holds a number with too many digits") from None
+        raise _Bad("holds a number with too many digits", window.ahead) from None
 
 
 def _too_deep(value: Any) -> bool:

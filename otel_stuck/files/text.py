@@ -18,6 +18,7 @@ OnProblem = Callable[[str], None]
 # Gzip can reach 1,030 to 1, which only padding does. Looping agents' transcripts stay far below this.
 MAX_GZIP_RATIO = 500
 _RATIO_APPLIES_FROM = 32 * 2**20
+_BLOCK_CHARS = 2**16
 _GZIP_MAGIC = b"\x1f\x8b"
 _NOT_TEXT = {b"PK\x03\x04": "a zip archive", b"\x28\xb5\x2f\xfd": "zstd data", b"\xfd7zXZ": "xz data"}
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
@@ -45,20 +46,20 @@ def read_text(path: Path, max_bytes: int) -> str:
     def refuse(problem: str) -> NoReturn:
         raise InputError(problem)
 
-    lines, size = [], 0
-    for line in read_lines(path, max_bytes, refuse):
-        size += len(line)
-        if size > max_bytes:
+    text = ""
+    for block in read_blocks(path, max_bytes, refuse):
+        text += block
+        if len(text) > max_bytes:
             refuse(f"{path}: larger than the limit of {size_in_words(max_bytes)}")
-        lines.append(line)
-    return "".join(lines)
+    # Files that were joined end to end have a mark in the middle.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
-def read_lines(path: Path, max_line: int, on_problem: OnProblem) -> Iterator[str]:
-    """Streams a file's lines, each ending in "\\n" but perhaps the last. Reads it once, so a pipe will do."""
+def read_blocks(path: Path, max_line: int, on_problem: OnProblem) -> Iterator[str]:
+    """Streams a file in blocks of whole lines, with "\\n" endings and any BOM left in. A pipe will do."""
     try:
         with open(path, "rb") as file:
-            yield from _lines(path, _decoded(path, file, on_problem), max_line, on_problem)
+            yield from _blocks(path, _decoded(path, file, on_problem), max_line, on_problem)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from None
 
@@ -67,20 +68,25 @@ def size_in_words(size: int) -> str:
     return f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB"
 
 
-def _lines(path: Path, text: io.TextIOWrapper, max_line: int, on_problem: OnProblem) -> Iterator[str]:
+def _blocks(path: Path, text: io.TextIOWrapper, max_line: int, on_problem: OnProblem) -> Iterator[str]:
     told = False
-    for number, line in enumerate(iter(lambda: text.readline(max_line + 1), ""), start=1):
-        if len(line) > max_line:
-            raise InputError(f"{path}: line {number} is larger than the limit of {size_in_words(max_line)}")
-        if not line.isascii():
-            # Files that were joined end to end have a mark in the middle.
-            line = line.lstrip("\ufeff")
-            if _STRAY_BYTE.search(line):
-                if not told:
-                    on_problem(f"{path}: line {number} is not valid UTF-8; save the file as UTF-8")
-                told = True
-                line = line.translate(_AS_WINDOWS_1252)
-        yield line
+    line = 1
+    # Line by line, a file of very short lines would take minutes to reach any limit on its size.
+    while block := text.read(min(_BLOCK_CHARS, max_line)):
+        rest, last_line_at = text.readline(max_line + 1), block.rfind("\n") + 1
+        too_long = len(block) - last_line_at + len(rest) > max_line
+        block = block[:last_line_at] if too_long else block + rest
+        if not block.isascii() and (stray := _STRAY_BYTE.search(block)):
+            if not told:
+                number = line + block.count("\n", 0, stray.start())
+                on_problem(f"{path}: line {number} is not valid UTF-8; save the file as UTF-8")
+            told = True
+            block = block.translate(_AS_WINDOWS_1252)
+        if block:
+            yield block
+        line += block.count("\n")
+        if too_long:
+            raise InputError(f"{path}: line {line} is larger than the limit of {size_in_words(max_line)}")
 
 
 def _decoded(path: Path, file: io.BufferedReader, on_problem: OnProblem) -> io.TextIOWrapper:

@@ -22,6 +22,8 @@ FINDINGS = {
     "errors_returned": ["repeated_error"],
     "truncated": ["output_truncated"],
     "model_error": ["abnormal_end", "model_request_failed"],
+    "cancel": ["cancelled"],
+    "interrupt": [],
     "fanout": [],
     "healthy": [],
     "healthy_no_content": [],
@@ -43,7 +45,7 @@ def judge(batches):
     checker = Checker(Settings(), remote=True)
     now_ns = max(span.end_ns for batch in batches for span in batch)
     findings = [finding for batch in batches for finding in checker.check(batch, now_ns).findings]
-    findings += checker.tick(now_ns + 60 * SECOND_NS) + checker.finish(now_ns + 60 * SECOND_NS)
+    findings += checker.tick(now_ns + 3600 * SECOND_NS) + checker.finish(now_ns + 3600 * SECOND_NS)
     assert checker.counts.faults == 0
     return rules_of(findings)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_stuck.errors import InputError
-from otel_stuck.files import json_documents
+from otel_stuck.files import json_documents, text
 from otel_stuck.files.json_documents import MAX_DEPTH, read_documents
 
 VALUES = st.recursive(
@@ -17,8 +17,10 @@ VALUES = st.recursive(
 DOCUMENTS = st.lists(st.fixed_dictionaries({"value": VALUES}), min_size=1, max_size=4)
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=[3, 2**16], ids=["tiny blocks", "whole"])
+def read(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "_BLOCK_CHARS", request.param)
+
     def read(data):
         path, problems = tmp_path / "f", []
         path.write_bytes(data if isinstance(data, bytes) else data.encode())
@@ -45,6 +47,10 @@ def test_a_line_cut_anywhere_costs_only_itself(read, values, data):
 
     assert documents == [(number, value) for number, value in enumerate(values, 1) if number != at + 1]
     assert [problem.split()[1] for problem in problems] == [str(at + 1)]
+
+
+def test_each_of_several_joined_files_may_have_a_bom(read):
+    assert read("\ufeff[1]\n\ufeff[2]\n") == ([(1, [1]), (2, [2])], [])
 
 
 def test_documents_know_their_first_line(read):
@@ -118,6 +124,6 @@ def test_long_files_stream(tmp_path):
     documents = read_documents(path, pytest.fail, progress.append)
     next(documents)
 
-    assert sum(progress) < 100
+    assert sum(progress) < path.stat().st_size / 4
     assert sum(1 for _ in documents) == 49_999
     assert sum(progress) == path.stat().st_size

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otel_stuck.errors import InputError
-from otel_stuck.files.text import read_lines, read_text
+from otel_stuck.files.text import read_blocks, read_text
 
 TEXT = "name: 研究员 🙂\nnext: é\n"
 
@@ -53,7 +53,7 @@ def test_bytes_that_are_not_utf8_stay_distinct_and_are_told_once(tmp_path):
     path, problems = tmp_path / "old.txt", []
     path.write_bytes(b"caf\xe9\ncaf\xe8\n\x93\x81\n")
 
-    assert list(read_lines(path, 100, problems.append)) == ["café\n", "cafè\n", "“\x81\n"]
+    assert "".join(read_blocks(path, 6, problems.append)) == "café\ncafè\n“\x81\n"
     assert len(problems) == 1
 
 
@@ -69,8 +69,8 @@ def test_a_gzip_bomb_is_refused_long_before_its_end(tmp_path):
     path.write_bytes(gzip.compress((b" " * (2**20 - 1) + b"\n") * 8) * 1000)
 
     with pytest.raises(InputError, match="500 times its size"):
-        for line in read_lines(path, 2**21, pytest.fail):
-            size += len(line)
+        for block in read_blocks(path, 2**21, pytest.fail):
+            size += len(block)
     assert size < 2**27
 
 

@@ -179,11 +179,11 @@ def test_old_traces_are_left_out_on_request(saved):
 
 
 def test_transcripts_stream(saved):
-    path, progress = saved(lines([RUN] * 5000)), []
+    path, progress = saved(lines([RUN] * 10_000)), []
 
     next(read_sessions(str(path), Settings(), on_problem=pytest.fail, on_progress=progress.append, now_ns=0))
 
-    assert 0 < sum(progress) < path.stat().st_size / 100
+    assert 0 < sum(progress) < path.stat().st_size / 10
 
 
 def test_the_version_changes_with_the_files(saved, tmp_path):
