@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import DescriptorProto
@@ -14,11 +14,13 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_stuck.collector.raw import mended, variant_of
 from otel_stuck.dialects import MARKERS
-from otel_stuck.otlp.convert import _decode, decode_attributes
-from otel_stuck.spans import Event, Span
+from otel_stuck.otlp.convert import decode_attributes, decode_value
+from otel_stuck.spans import Attributes, Event, Span
 
 _NO_ID = bytes(8)
-_FIRST_MARKER, *_OTHER_MARKERS = MARKERS
+_NOTHING: Attributes = {}
+_FIRST_MARKER = MARKERS[0]  # by far the commonest
+_PLACE = attrgetter("trace_id", "span_id", "parent_span_id", "start_time_unix_nano", "end_time_unix_nano")
 
 
 def _attributes_as_columns(message: DescriptorProto) -> None:
@@ -43,42 +45,33 @@ def read_spans(payload: bytes, items: list[bytes]) -> list[Span]:
     except DecodeError:
         request = _Request.FromString(mended(payload, ExportTraceServiceRequest))
     # A span that cannot be an agent's, a model's or a tool's gives only its place in the trace.
-    wanted = map(_has_marker, items) if _has_marker(payload) else repeat(False)
+    marked = _has_marker(payload)
     spans: list[Span] = []
     for resource_spans in request.resource_spans:
         resource = decode_attributes(resource_spans.resource.attributes)
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope.name
             for message in scope_spans.spans[:]:
-                parent = message.parent_span_id
-                span = Span(
-                    message.trace_id,
-                    message.span_id,
-                    b"" if parent == _NO_ID else parent,
-                    "",
-                    message.start_time_unix_nano,
-                    message.end_time_unix_nano,
-                    {},
-                    resource,
-                    scope,
-                )
-                if next(wanted):
-                    _fill(span, message, items[len(spans)])
+                trace_id, span_id, parent_id, start_ns, end_ns = _PLACE(message)
+                parent_id = b"" if parent_id == _NO_ID else parent_id
+                span = Span(trace_id, span_id, parent_id, "", start_ns, end_ns, _NOTHING, resource, scope)
+                if marked and (_FIRST_MARKER in (item := items[len(spans)]) or _has_marker(item)):
+                    _fill(span, message, item)
                 spans.append(span)
     return spans
 
 
 def _has_marker(data: bytes) -> bool:
-    return _FIRST_MARKER in data or any(map(data.__contains__, _OTHER_MARKERS))
+    return any(map(data.__contains__, MARKERS))
 
 
 def _fill(span: Span, message: Any, item: bytes) -> None:
     span.name = message.name
     columns = message.attributes
-    values = [value.string_value or value.int_value or _decode(value) for value in columns.values[:]]
+    values = [value.string_value or value.int_value or decode_value(value) for value in columns.values[:]]
     try:
         span.attributes = dict(zip(columns.keys[:], values, strict=True))
-    except ValueError:  # a pair lacks its key or its value, so the columns do not line up
+    except ValueError:  # a pair has no value, so the columns do not line up
         span.attributes = decode_attributes(trace_pb2.Span.FromString(mended(item, trace_pb2.Span)).attributes)
     if message.HasField("status"):
         status = message.status

@@ -94,7 +94,9 @@ def decode_attributes(attributes: Sequence[KeyValue]) -> dict[str, Any]:
     """Arrays become lists and maps dictionaries."""
     # Most values are text, and asking for it costs half of asking which kind a value is.
     # A slice is a list, whose iteration does not end in an exception as the container's does.
-    return {pair.key: (value := pair.value).string_value or value.int_value or _decode(value) for pair in attributes[:]}
+    return {
+        pair.key: (value := pair.value).string_value or value.int_value or decode_value(value) for pair in attributes[:]
+    }
 
 
 def encode_attributes(attributes: Attributes) -> list[KeyValue]:
@@ -103,10 +105,10 @@ def encode_attributes(attributes: Attributes) -> list[KeyValue]:
     return [KeyValue(**pair) for pair in pairs]
 
 
-def _decode(value: AnyValue) -> Any:
+def decode_value(value: AnyValue) -> Any:
     kind = value.WhichOneof("value")
     if kind == "array_value":
-        return [item.string_value or _decode(item) for item in value.array_value.values]
+        return [item.string_value or decode_value(item) for item in value.array_value.values]
     if kind == "kvlist_value":
         return decode_attributes(value.kvlist_value.values)
     return getattr(value, kind) if kind else None
