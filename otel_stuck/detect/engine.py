@@ -78,7 +78,7 @@ class Engine:
         touched: dict[bytes, _Entry] = {}
         reports = {}
         for fact in facts:
-            at = fact if isinstance(fact, Place) else fact.at
+            at = fact if type(fact) is Place else fact.at
             entry = touched.get(at.trace_id) or self._touch(fact, at, touched)
             if entry is not None:
                 try:
@@ -132,13 +132,13 @@ class Engine:
     def _give(self, entry: _Entry, fact: Fact, at: Place, now_ns: int) -> list[Finding] | None:
         trace = entry.trace
         heard_ns = now_ns if self._by_arrival else at.end_ns or at.start_ns
-        if isinstance(fact, Checked):
+        if type(fact) is Checked:
             trace.add_checked(fact, heard_ns)
         elif not at.end_ns:
             trace.open(fact, heard_ns)
-        elif isinstance(fact, Place):
+        elif type(fact) is Place:
             trace.add_plumbing(fact, heard_ns)
-        elif isinstance(fact, AgentTurn):
+        elif type(fact) is AgentTurn:
             return trace.add_turn(fact, heard_ns)
         else:
             trace.add_work(fact, heard_ns)

@@ -1,13 +1,14 @@
 """What the rules see of a span: small facts, with digests in place of content.
 
 Rules never change a fact. The classes are not frozen only because that would triple the cost of making one.
+The hottest code asks `type(fact) is ...`, since `isinstance` is slow to say no.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 
 class Outcome(str, Enum):
@@ -41,6 +42,7 @@ class Wait(str, Enum):
     CHILD = "child"
 
 
+@final
 @dataclass(slots=True)
 class Place:
     """Where and when a span is. `origin` is opaque to the engine and comes back on findings."""
@@ -78,6 +80,7 @@ class Request(NamedTuple):
     arguments: Any = None  # only on readings and drafts; facts leave it out
 
 
+@final
 @dataclass(slots=True)
 class Message:
     """Something said to the agent since its last reply."""
@@ -89,6 +92,7 @@ class Message:
     opening: bool = False  # it opens a prompt that holds no earlier reply, so no reply drew it
 
 
+@final
 @dataclass(slots=True)
 class ToolCall:
     at: Place
@@ -108,6 +112,7 @@ class ToolCall:
     result_quote: str = ""
 
 
+@final
 @dataclass(slots=True)
 class ModelCall:
     at: Place
@@ -123,6 +128,7 @@ class ModelCall:
     error_quote: str = ""
 
 
+@final
 @dataclass(slots=True)
 class AgentTurn:
     at: Place
@@ -132,6 +138,7 @@ class AgentTurn:
     error_quote: str = ""
 
 
+@final
 @dataclass(slots=True)
 class Checked:
     """A span that an earlier stage has judged."""

@@ -30,7 +30,8 @@ class Group:
 
     def add(self, fact: Work, heard_ns: int) -> None:
         at = fact.at
-        self.heard_ns = max(self.heard_ns, heard_ns)
+        if heard_ns > self.heard_ns:
+            self.heard_ns = heard_ns
         if at.end_ns > self.last_ns:
             self.last_ns = at.end_ns
         if at.start_ns < self.began_ns:
@@ -38,7 +39,7 @@ class Group:
         if self.run is None:
             self.waiting.append(fact)
         else:
-            if isinstance(fact, Message) or fact.outcome is not Outcome.ABANDONED:
+            if self.run.stalled and (isinstance(fact, Message) or fact.outcome is not Outcome.ABANDONED):
                 self.run.progress()
             self.run.take(fact)
 

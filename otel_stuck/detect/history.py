@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import TypeVar
 
 from otel_stuck.detect.facts import Message, ModelCall, Outcome, Speaker, ToolCall, Wait
@@ -15,6 +16,7 @@ Counted = TypeVar("Counted")
 
 _MAX_REMEMBERED_EDITS = 256
 _MAX_REMINDERS = 256
+_WAITS = attrgetter("waits")
 
 
 class Call:
@@ -143,8 +145,9 @@ class History:
         if sort.bookkeeping:
             return None
         call = Call(fact, sort, self._step, self._edits, self._tokens_before_reply)
-        by_program = fact.wait is Wait.PROGRAM and self.settings.program_calls_wait
-        call.waits = by_program or fact.wait is Wait.TIME or sort.wait is Wait.TIME
+        if fact.wait or sort.wait:
+            by_program = fact.wait is Wait.PROGRAM and self.settings.program_calls_wait
+            call.waits = by_program or fact.wait is Wait.TIME or sort.wait is Wait.TIME
         self.reading = self.reading + 1 if call.read_only else 0
         if call.edit and not call.failed:
             self._count_edit(fact)
@@ -179,7 +182,7 @@ class History:
                 return False
             if key and other and other > key:
                 at = first
-        call.patient = call.waits or (first > 0 and calls[first - 1].waits) or any(c.waits for c in calls[first:])
+        call.patient = call.waits or any(map(_WAITS, calls[first and first - 1 :]))
         calls.insert(at, call)
         call.answers = self._count(call, 1)
         if len(calls) > self._window:

@@ -46,7 +46,7 @@ class Run:
         self._reruns = Reruns(context.settings)
         self._episodes = Episodes(context.settings.recovery_calls)
         self._step_began_ns = 0
-        self._stalled = False
+        self.stalled = False
         self._trusted_ns = 0  # holes before this moment have been waited for
         self.log: list[Work] = []
         self.owner = _NOBODY
@@ -57,7 +57,7 @@ class Run:
     def take(self, fact: Work) -> None:
         if self.owner is _NOBODY or not self.owner.name:
             self.owner = fact.owner
-        if isinstance(fact, ToolCall):
+        if type(fact) is ToolCall:
             if fact.sample and fact.arguments and fact.result:
                 fact.result, fact.passed = self._reruns.settle(fact.tool, fact.arguments, fact.result, fact.sample)
             fact.sample = None
@@ -76,7 +76,7 @@ class Run:
     def inherit(self, other: Run) -> None:
         """The other turned out to be a part of this run. What it has raised is not raised again."""
         self._episodes.adopt(other._episodes)
-        self._stalled |= other._stalled
+        self.stalled |= other.stalled
 
     def trust(self) -> None:
         """Nothing came to fill the holes, so the findings that were held back stand."""
@@ -85,13 +85,13 @@ class Run:
             self._replay(news_from=0)
 
     def stall(self, silence: Silence | None) -> None:
-        if silence and not self._stalled:
-            self._stalled = True
+        if silence and not self.stalled:
+            self.stalled = True
             self._judge(self._context.on_silence, silence, alone=True)
 
     def progress(self) -> None:
-        if self._stalled:
-            self._stalled = False
+        if self.stalled:
+            self.stalled = False
             self._episodes.close("stalled", recovered=True)
 
     def end_turn(self, turn: AgentTurn, began_in: str | None) -> list[Finding]:
@@ -120,12 +120,12 @@ class Run:
 
     def _apply(self, fact: Work, news: bool) -> None:
         history, context = self._history, self._context
-        if isinstance(fact, ToolCall):
+        if type(fact) is ToolCall:
             if fact.outcome in _JUDGED and (call := history.add_call(fact)):
                 self._judge(context.on_call, call, news)
             return
         self._step_began_ns = fact.at.start_ns
-        if message := fact if isinstance(fact, Message) else fact.message:
+        if message := fact if type(fact) is Message else fact.message:
             if history.add_message(message) and news:
                 self._episodes.close()
             self._judge(context.on_message, message, news)

@@ -85,15 +85,21 @@ class Trace:
 
     def add_work(self, fact: Work, heard_ns: int) -> None:
         at = fact.at
-        role = Role.TOOL if isinstance(fact, ToolCall) else Role.MODEL if isinstance(fact, ModelCall) else Role.PLUMBING
-        if not self.tree.add(at, role):
+        if type(fact) is ToolCall:
+            if not self.tree.add(at, Role.TOOL):
+                return
+            self._arrived(at, fact, heard_ns)
+            fact = self._pass_failure_through(fact) if self._failures else fact
+        elif type(fact) is ModelCall:
+            if not self.tree.add(at, Role.MODEL):
+                return
+            self._arrived(at, fact, heard_ns)
+            if (length_ns := at.end_ns - at.start_ns) < self._shortest_reply_ns or not self._shortest_reply_ns:
+                self._shortest_reply_ns = max(length_ns, 1)
+        elif self.tree.add(at, Role.PLUMBING):
+            self._arrived(at, None, heard_ns)
+        else:
             return
-        self._arrived(at, None if isinstance(fact, Message) else fact, heard_ns)
-        if isinstance(fact, ModelCall):
-            length_ns = max(at.end_ns - at.start_ns, 1)
-            self._shortest_reply_ns = min(self._shortest_reply_ns or length_ns, length_ns)
-        elif isinstance(fact, ToolCall) and self._failures:
-            fact = self._pass_failure_through(fact)
         self._file(fact, heard_ns)
         if at.span_id in self.groups:
             if isinstance(fact, ModelCall):
@@ -155,6 +161,10 @@ class Trace:
             group.settle()
             group.ended_ns = 0 if at.start_ns > group.ended_ns else group.ended_ns
             group.add(fact, heard_ns)
+            return
+        # Most facts are children of an agent that is still running and has made calls before.
+        if (known := self.groups.get(at.parent_id)) and known.run and at.parent_id and not self.tree.has(at.parent_id):
+            known.add(fact, heard_ns)
             return
         key, role, under_model = self.tree.holder(at.parent_id)
         if not (under_model and isinstance(fact, ModelCall)):

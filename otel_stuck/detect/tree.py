@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from otel_stuck.detect.facts import Place
 from otel_stuck.detect.memory import Recent
@@ -12,11 +11,13 @@ _REMEMBERED_SPANS = 8192
 _MAX_HOPS = 256  # also ends a walk through parents that form a ring
 
 
-class Role(Enum):
-    PLUMBING = auto()
-    MODEL = auto()
-    TOOL = auto()
-    AGENT = auto()
+class Role:
+    """Plain text and not an Enum, whose members take ten times as long to look up before Python 3.12."""
+
+    PLUMBING: Final = "plumbing"
+    MODEL: Final = "model"
+    TOOL: Final = "tool"
+    AGENT: Final = "agent"
 
 
 class Anchor(NamedTuple):
@@ -31,7 +32,7 @@ class Tree:
 
     def __init__(self, trace_id: bytes, strays: Recent[bytes, bytes]) -> None:
         self._trace_id = trace_id
-        self._nodes: Recent[bytes, tuple[bytes, Role, int]] = Recent(_REMEMBERED_SPANS)
+        self._nodes: Recent[bytes, tuple[bytes, str, int]] = Recent(_REMEMBERED_SPANS)
         self._strays = strays  # the parents of plumbing that came before its trace was known, by trace and span id
         self._earliest: Place | None = None
         self._root: Place | None = None
@@ -39,7 +40,7 @@ class Tree:
     def __len__(self) -> int:
         return len(self._nodes)
 
-    def add(self, at: Place, role: Role) -> bool:
+    def add(self, at: Place, role: str) -> bool:
         """Returns whether the span is new."""
         if self._nodes.get(at.span_id) is not None:
             return False
@@ -55,7 +56,7 @@ class Tree:
         if self._root is None or agent.start_ns < self._root.start_ns:
             self._root = agent
 
-    def holder(self, span_id: bytes) -> tuple[bytes, Role | None, bool]:
+    def holder(self, span_id: bytes) -> tuple[bytes, str | None, bool]:
         """The nearest span from this one up that is an agent, a tool call or not there yet; empty above the root.
 
         Also gives its role if it has arrived, and whether a model span lay on the way.
@@ -67,11 +68,11 @@ class Tree:
                 parent_id = self._strays.get(self._trace_id + span_id)
                 if parent_id is None:
                     break
-            elif node[1] is Role.AGENT or node[1] is Role.TOOL:
+            elif node[1] == Role.AGENT or node[1] == Role.TOOL:
                 return span_id, node[1], under_model
             else:
                 parent_id = node[0]
-                under_model |= node[1] is Role.MODEL
+                under_model |= node[1] == Role.MODEL
             span_id = parent_id
         return span_id, None, under_model
 
@@ -85,6 +86,6 @@ class Tree:
             node = self._nodes.get(span_id)
             if node is None:
                 break
-            agent = Anchor(span_id, node[2]) if node[1] is Role.AGENT else agent
+            agent = Anchor(span_id, node[2]) if node[1] == Role.AGENT else agent
             top, span_id = span_id, node[0]
         return agent or Anchor(span_id or top, earliest.start_ns - (1000 if span_id else 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from otel_stuck import conventions as names
@@ -30,13 +31,14 @@ _NAME_CHARS = 256
 _MAX_REQUESTS = 512
 # A prompt that is rendered afresh for each step keeps its start and grows at its end.
 _OPENING_CHARS = 200
+_owner = lru_cache(256)(Owner)  # all the facts of a run can share one
 _WAITS = {wait.value: wait for wait in Wait}
 _SPEAKERS = {speaker.value: speaker for speaker in Speaker}
 
 
 def fact_of(reading: Reading, at: Place, attributes: Attributes, settings: RuleSettings) -> Work | AgentTurn:
     name, run_id = reading.agent, reading.run_id
-    owner = Owner(name and name[:_NAME_CHARS], run_id and run_id[-_NAME_CHARS:], names.UNTIMED in attributes)
+    owner = _owner(name and name[:_NAME_CHARS], run_id and run_id[-_NAME_CHARS:], names.UNTIMED in attributes)
     if isinstance(reading, ToolReading):
         if names.OUTCOME in attributes or names.FINGERPRINT_ARGUMENTS in attributes or names.WAIT in attributes:
             return _our_call(reading, at, owner, attributes)
@@ -126,7 +128,7 @@ def _message(
         return Message(at, owner, speaker, _fingerprint(attributes[names.FINGERPRINT_INPUT]))
     if not said:
         return None
-    text = "\n".join([message.text or "" for message in said])
+    text = (said[0].text or "") if len(said) == 1 else "\n".join([message.text or "" for message in said])
     opening = isinstance(reading, ModelReading) and reading.opening
     digest = message_digest(text[:_OPENING_CHARS] if opening else text, settings.reminder_min_chars) if text else None
     return Message(at, owner, said[-1].speaker, digest, opening)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from otel_stuck import conventions as names
 from otel_stuck import dialects
 from otel_stuck.detect.engine import Counts, Engine, Raised
-from otel_stuck.detect.facts import AgentTurn, Checked, Fact, Place
+from otel_stuck.detect.facts import Checked, Fact, Place
 from otel_stuck.dialects.facts import fact_of
 from otel_stuck.dialects.readings import ModelReading, ToolReading
 from otel_stuck.marking.lanes import lane
@@ -72,8 +72,8 @@ class Checker:
         raised, reports = self._engine.observe([facts[at] for at in order], now_ns)
         marks = []
         for index, fact in enumerate(facts):
-            if not isinstance(fact, (Place, Checked)) and fact.at.end_ns:
-                findings = isinstance(fact, AgentTurn) and reports.get(fact.at.trace_id + fact.at.span_id)
+            if type(fact) is not Place and type(fact) is not Checked and fact.at.end_ns:
+                findings = reports and reports.get(fact.at.trace_id + fact.at.span_id)
                 marks.append((index, agent_mark(spans[index], findings) if findings else CHECKED))
         return Verdict(self._spans(raised, now_ns), marks)
 
