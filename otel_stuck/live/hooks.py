@@ -17,7 +17,7 @@ def install() -> None:
 
 @guarded
 def _watch_graphs() -> None:
-    from otel_stuck.live.graphs.hook import register
+    from otel_stuck.live.graphs.handler import register
 
     register()
 

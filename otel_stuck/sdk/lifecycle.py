@@ -14,7 +14,7 @@ from types import MethodType
 from otel_stuck.sdk.guard import guarded
 
 # The longest wait for an endpoint at exit. It leaves some of the promised 2 s for the rest.
-EXIT_SECONDS = 1.5
+EXIT_SECONDS = 1.3
 
 
 class Stage(IntEnum):

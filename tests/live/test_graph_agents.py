@@ -11,6 +11,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import tool
 from langchain_core.tracers.context import tracing_v2_enabled
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,7 +22,7 @@ from langgraph.types import Command
 from langsmith import Client, tracing_context
 
 import otel_stuck
-from otel_stuck.live.graphs import hook
+from otel_stuck.live.graphs.handler import HANDLER
 from tests.data.deepagents import scenarios
 from tests.data.deepagents.scenarios import Scripted, agent, answer, ask, call, deploy, lookup, say, sub, task, use
 from tests.support.agents import watching
@@ -86,6 +87,21 @@ def test_the_functional_api_is_one_agent():
         flow.invoke(["a", "b"])
 
     assert sorted(span.name.split()[0] for span in memory.spans()) == ["execute_tool", "execute_tool", "invoke_agent"]
+
+
+def test_a_call_that_is_told_nothing_about_its_node_still_finds_it():
+    """As every async call is on Python 3.10."""
+
+    async def think(state):
+        var_child_runnable_config.set(None)
+        return {"messages": [await Scripted(script=[]).ainvoke("Hello.")]}
+
+    with watching() as memory:
+        graph = StateGraph(MessagesState).add_node(think).add_edge(START, "think")
+        asyncio.run(graph.compile(name="flow").ainvoke(ask()))
+
+    spans = memory.spans()
+    assert spans.parent_of(spans.one("chat scripted-1")).name == "invoke_agent flow"
 
 
 def test_chains_outside_any_agent_make_no_spans():
@@ -181,7 +197,7 @@ def test_a_rejection_is_seen_when_the_pause_was_in_another_process():
     graph = reviewed(checkpointer=InMemorySaver())
     with watching():
         graph.invoke(ask(), THREAD)
-    hook._handler._resumption._reset()
+    HANDLER._resumption._reset()
 
     with watching() as memory:
         graph.invoke(decide("reject"), THREAD)
@@ -309,7 +325,7 @@ def test_a_sync_tool_that_outlives_its_cancelled_agent():
         asyncio.run(run())
 
     assert memory.spans().agents() == {("main", None, None, 1, ("cancelled",)): 1}
-    assert not hook._handler._steps
+    assert not HANDLER._steps
 
 
 def test_a_failure_says_where_it_began():

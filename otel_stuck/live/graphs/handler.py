@@ -8,53 +8,26 @@ chain main                       an agent: a chain whose children are tagged as 
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks.base import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
 from opentelemetry import context
 
-from otel_stuck.live.graphs.resumption import Address, Resumption, address_of
-from otel_stuck.live.graphs.turns import GraphTurn, Node, is_dispatch
+from otel_stuck.live.graphs.nesting import nest_under_model_calls
+from otel_stuck.live.graphs.resumption import Resumption, address_of
+from otel_stuck.live.graphs.steps import Step
+from otel_stuck.live.graphs.turns import is_dispatch
 from otel_stuck.live.scopes import Origin, Scope, current_scope, remember
 from otel_stuck.sdk.guard import guarded
 
 # Runs whose end is never reported must not pile up.
 _MAX_OPEN_STEPS = 100_000
-
-
-@dataclass(slots=True)
-class _Step:
-    """One of LangChain's runs. `turn`, `node` and `tool` are what it is part of, or is itself."""
-
-    turn: GraphTurn | None = None
-    node: Node | None = None
-    tool: Scope | None = None
-    address: Address | None = None
-    call: Scope | None = None
-    is_agent: bool = False
-    is_node: bool = False
-    internal: bool = False
-    dispatches: bool = False
-    token: Any = None
-    # A chain turns out to be a graph only when its first node starts.
-    name: str = ""
-    inputs: Any = None
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-    start_ns: int = field(default_factory=time.time_ns)
-    context: context.Context = field(default_factory=context.get_current)
-
-    def child(self) -> _Step:
-        return _Step(self.turn, self.node, self.tool, self.address)
-
-    def api_scope(self) -> Scope | None:
-        """The event API's agent or call, if the program has opened one inside what this step is part of."""
-        current, around = current_scope(self.context), self.tool or (self.turn and self.turn.scope)
-        inside = current and (not around or (current.run is not around.run and current.start_ns > around.start_ns))
-        return current if inside else None
+# On Python 3.10, LangChain tells an async call nothing about the node that makes it.
+_LAST_NODE = ContextVar("otel_stuck.node", default="")
 
 
 class GraphHandler(BaseCallbackHandler):
@@ -63,8 +36,8 @@ class GraphHandler(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self) -> None:
-        self._steps: dict[UUID | None, _Step] = {}
-        self._nodes: dict[str, _Step] = {}
+        self._steps: dict[UUID | None, Step] = {}
+        self._nodes: dict[str, Step] = {}
         self._resumption = Resumption()
 
     def __deepcopy__(self, memo: Any) -> GraphHandler:
@@ -88,6 +61,7 @@ class GraphHandler(BaseCallbackHandler):
         if is_node and step.turn:
             step.is_node, step.node = True, step.turn.node_started(name, inputs)
             remember(self._nodes, _namespace(step.metadata), step, _MAX_OPEN_STEPS)
+            _LAST_NODE.set(_namespace(step.metadata))
         else:
             step.name, step.inputs = name, inputs
             if parent and parent.dispatches:
@@ -104,6 +78,7 @@ class GraphHandler(BaseCallbackHandler):
     @guarded
     def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:
         self._enter_model(run_id, messages[0] if messages else (), details)
+        nest_under_model_calls(self.call_of)
 
     @guarded
     def on_llm_start(self, serialized: Any, prompts: Any, *, run_id: UUID, **details: Any) -> None:
@@ -163,7 +138,7 @@ class GraphHandler(BaseCallbackHandler):
         if step and step.turn and step.call:
             step.turn.tool_raised(step.node, step.call, error)
 
-    def _enter(self, run_id: UUID, details: Mapping[str, Any]) -> _Step:
+    def _enter(self, run_id: UUID, details: Mapping[str, Any]) -> Step:
         metadata = details.get("metadata") or {}
         parent = self._steps.get(details.get("parent_run_id"))
         step = parent.child() if parent else self._adopted(metadata)
@@ -171,17 +146,18 @@ class GraphHandler(BaseCallbackHandler):
         remember(self._steps, run_id, step, _MAX_OPEN_STEPS)
         return step
 
-    def _adopted(self, metadata: Mapping[str, Any]) -> _Step:
+    def _adopted(self, metadata: Mapping[str, Any]) -> Step:
         """With LangSmith on, a run's parent can be one that no handler is told of. Its node still shows."""
-        node = self._nodes.get(_namespace(metadata)) if _namespace(metadata) else None
+        namespace = _namespace(metadata) or _LAST_NODE.get()
+        node = self._nodes.get(namespace) if namespace else None
         if not node or not node.turn:
-            return _Step()
+            return Step()
         step, current = node.child(), current_scope()
         if current and current.call_id and current.run is node.turn.state.run:
             step.tool = current
         return step
 
-    def _begin_turn(self, step: _Step) -> None:
+    def _begin_turn(self, step: Step) -> None:
         around = step.api_scope() or step.tool or (step.turn and step.turn.scope)
         # Metadata is inherited, so inside another agent the name in it may be that agent's.
         name = step.name if step.turn else str(step.metadata.get("lc_agent_name") or step.name)
@@ -218,7 +194,7 @@ class GraphHandler(BaseCallbackHandler):
         else:
             step.call = step.turn.model_started(name, provider, prompt)
 
-    def _leave_tool(self, run_id: UUID) -> _Step | None:
+    def _leave_tool(self, run_id: UUID) -> Step | None:
         step = self._steps.pop(run_id, None)
         if step and step.token:
             context.detach(step.token)
@@ -227,3 +203,11 @@ class GraphHandler(BaseCallbackHandler):
 
 def _namespace(metadata: Mapping[str, Any]) -> str:
     return str(metadata.get("langgraph_checkpoint_ns") or "")
+
+
+HANDLER = GraphHandler()
+
+
+def register() -> None:
+    """As the variable's default, the handler is also there in threads that start with an empty context."""
+    register_configure_hook(ContextVar("otel_stuck", default=HANDLER), inheritable=True)

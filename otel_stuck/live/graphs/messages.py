@@ -90,9 +90,14 @@ def unanswered_in(state: Any) -> list[Request]:
     return requests_in(messages[-1]) if messages else []
 
 
+def is_result(value: Any) -> bool:
+    """A tool's own data may well say that its type is `tool`."""
+    return role_of(value) == "tool" and isinstance(field(value, "tool_call_id"), str)
+
+
 def results_in(output: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The tool messages in a node's or a tool's output, by call id: a dict, a Command, a message or a list of them."""
-    if role_of(output) == "tool":
+    if is_result(output):
         yield field(output, "tool_call_id"), output
     elif depth > 4 or isinstance(output, str):
         return

@@ -125,8 +125,8 @@ class GraphTurn:
         return self.scope.tool(name, call_id, arguments, wait)
 
     def tool_ended(self, call: Scope, output: Any) -> None:
-        found = dict(messages.results_in(output))
-        if message := found.get(call.call_id or ""):
+        message = output if messages.is_result(output) else dict(messages.results_in(output)).get(call.call_id or "")
+        if message is not None:
             self._end_with(call, message)
         else:
             call.end(result="null" if output is None else output)
