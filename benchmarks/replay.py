@@ -137,7 +137,9 @@ def report_growth(card, folder):
     sizes = {"small": (SPANS // 2, AGENTS // 2), "large": (SPANS * 2, AGENTS * 2)}
     paths = {name: large_crew(*size)[0].write(folder / f"{name}.jsonl") for name, size in sizes.items()}
     for kind in ("text", "json", "markdown", "html"):
-        small, large = (cpu_seconds(partial(report, path, kind, folder / "report"), 2) for path in paths.values())
+        runs = [partial(report, path, kind, folder / "report") for path in paths.values()]
+        # In turns, so that a machine whose speed drifts treats both sizes alike.
+        small, large = map(min, zip(*([cpu_seconds(run, 1) for run in runs] for _ in range(ROUNDS)), strict=True))
         card.note(f"report as {kind}, {SPANS * 2:,} spans", large, "s")
         card.at_most(f"report as {kind}, time a span at 4 times the size", large / small / 4, 1.3, "x")
 
