@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -46,8 +47,10 @@ def show_life(key: Key) -> None:
 
 @dataclass(slots=True)
 class _Open:
-    span: weakref.ref[ReadableSpan]
-    size: tuple[str, int, int]
+    """A span is held only until the checker has seen it, since a program may never end it."""
+
+    span: Callable[[], ReadableSpan | None]
+    size: tuple[str, int, int] | None = None  # as the checker last saw it
 
 
 class Watch:
@@ -76,17 +79,21 @@ class Watch:
 
     @guarded
     def opened(self, span: ReadableSpan) -> None:
-        # Instrumentations often say what a span is only after starting it, but before its first child.
+        """The checker sees an open span at its first child or at the next tick.
+
+        By then most have ended, which saves reading them twice, and the others have said what they are.
+        """
         self._reread(key_of(span.parent))
-        self._open[key_of(span.context)] = _Open(weakref.ref(span), _size(span))
-        self._publish(self._check(plain(span, 0)).findings)
+        self._open[key_of(span.context)] = _Open(lambda: span)
+        self._start_watchdog()
 
     @guarded
     def ended(self, span: ReadableSpan, end_ns: int | None = None) -> Mark | None:
         """The span's mark; plumbing gets none. `end_ns` is for a span that is about to end."""
         finished = plain(span, end_ns or span.end_time or time.time_ns())
-        was_open = self._open.pop(key_of(span.context), None)
-        if was_open and names.CHECKED in finished.attributes:
+        with self._lock:
+            was_open = self._open.pop(key_of(span.context), None)
+        if was_open and was_open.size and names.CHECKED in finished.attributes:
             # Another of our stages got to it first. It must still be closed here, or it would seem to stall.
             finished.attributes = {key: value for key, value in finished.attributes.items() if key != names.CHECKED}
             self._check(finished)
@@ -151,17 +158,20 @@ class Watch:
         if span is None:
             self._open.pop(key, None)
         elif (size := _size(span)) != entry.size:
-            entry.size = size
+            has_grown = entry.size is not None
             with self._lock:
-                # Under the lock, so that this cannot reach the checker after the span's end.
+                # Under the lock, so that this cannot reach the checker after the span's end or after its child's.
                 findings = self._check(plain(span, 0)).findings if key in self._open else []
+                entry.span, entry.size = weakref.ref(span), size
             self._publish(findings)
-            self.progress(key)
+            if has_grown:
+                self.progress(key)
 
     def _start_watchdog(self) -> None:
         if not self._watchdog_runs and not self._closed:
-            reference, found = weakref.ref(self), self._found
-            self._watchdog_runs = lifecycle.start_thread("watchdog", lambda: _keep_watch(reference, found))
+            with self._lock:
+                work = partial(_keep_watch, weakref.ref(self), self._found)
+                self._watchdog_runs = self._watchdog_runs or lifecycle.start_thread("watchdog", work)
 
     @guarded
     def _tick(self, was_suspended: bool) -> None:
