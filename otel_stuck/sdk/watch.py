@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import threading
 import time
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 TICK_SECONDS = 0.25
 # A tick this late means that the whole process was stopped: a sleeping laptop, a debugger, Ctrl-Z.
 _SUSPENDED_SECONDS = 10
+# Long enough for a flush that is about to start to have started.
+_FLUSH_START_SECONDS = 0.05
 # Traces whose agents have ended are remembered for late spans and for resumed runs.
 _IDLE_TRACES = 256
 
@@ -73,6 +76,7 @@ class Watch:
         self._open: dict[Key, _Open] = {}
         self._late: deque[Span] = deque()
         self._lock = threading.RLock()
+        self._flushing = threading.Lock()
         self._busy = False
         self._found = threading.Event()
         self._watchdog_runs = False
@@ -116,9 +120,11 @@ class Watch:
         self._publish(findings)
 
     def close(self) -> None:
-        """Stop the watchdog."""
+        """Stop the watchdog. Older batch processors complain of a flush that comes after their shutdown."""
         self._closed = True
         self._open.clear()
+        if self._flushing.acquire(timeout=_FLUSH_START_SECONDS):
+            self._flushing.release()
 
     @contextmanager
     def _turn(self) -> Iterator[Checker | None]:
@@ -172,6 +178,9 @@ class Watch:
             with self._lock:
                 work = partial(_keep_watch, weakref.ref(self), self._found)
                 self._watchdog_runs = self._watchdog_runs or lifecycle.start_thread("watchdog", work)
+            # Exit handlers run last to first, so this one comes before that of the provider.
+            atexit.unregister(_close_all)
+            atexit.register(_close_all)
 
     @guarded
     def _tick(self, was_suspended: bool) -> None:
@@ -193,13 +202,23 @@ class Watch:
         self._tick(was_suspended)
         if self._found.is_set():
             self._found.clear()
-            self._flush()
+            with self._flushing:
+                if not self._closed:
+                    self._flush()
         return True
 
     def _wind_down(self) -> None:
         if self._watchdog_runs and not self._closed:
             self.finish()
             self._flush()
+
+
+def _close_all() -> None:
+    if lifecycle.is_worker_process():
+        return  # its provider may never be shut down, so winding down still has to flush it
+    for reference in tuple(_watches):
+        if watch := reference():
+            watch.close()
 
 
 def _keep_watch(reference: weakref.ref[Watch], found: threading.Event) -> None:

@@ -239,3 +239,14 @@ lifecycle.EXIT_SECONDS = 0
     else:
         assert sent
         assert "gRPC" not in done.stderr
+
+
+def test_a_child_flushes_the_applications_batch_processor(tmp_path):
+    source = f"""{PATIENT}
+own_provider()
+child = multiprocessing.get_context("fork").Process(target=lambda: otel_stuck.agent("child").end())
+child.start()
+child.join()
+"""
+
+    assert run(tmp_path, source).stdout == "'invoke_agent child'\n"
