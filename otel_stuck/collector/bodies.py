@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_stuck.collector.refusals import Reason, Refusal, too_large
-from otel_stuck.otlp.batches_outline import count_items
+from otel_stuck.otlp.batches_outline import Outline
 from otel_stuck.otlp.json_codec import message_from_json
 
 SIGNALS: dict[str, type[Message]] = {
@@ -22,9 +22,12 @@ SIGNALS: dict[str, type[Message]] = {
     "logs": ExportLogsServiceRequest,
     "metrics": ExportMetricsServiceRequest,
 }
-# Parsed, an empty item or JSON object takes a hundred times its size, so bytes alone do not bound memory.
-MAX_ITEMS = 200_000
+# Parsed, an empty message or JSON object takes tens of times its size, so bytes alone do not bound memory.
+MAX_ITEMS = 100_000
+MAX_EMPTY_FIELDS = 1_000_000
 MAX_JSON_CONTAINERS = 2_000_000
+# A tag and a length of 0, for each field number that OTLP's messages have.
+_EMPTY_FIELDS = [bytes([number << 3 | 2, 0]) for number in range(1, 16)]
 
 # How to start on a stream, and how many bytes to feed it at a time so that at most 8 MiB can come out.
 ENCODINGS: dict[str, tuple[Callable[[], Any], int]] = {
@@ -46,13 +49,22 @@ def unpack(body: Body, limit: int) -> tuple[bytes, int]:
     """The serialized request, and how many items it holds."""
     data = _inflate(body.data, body.encoding, limit) if body.encoding else body.data
     payload = _from_json(data, body.signal) if body.is_json else data
+    if len(payload) > 2 * MAX_EMPTY_FIELDS and payload.count(0) > MAX_EMPTY_FIELDS:
+        _require_at_most(MAX_EMPTY_FIELDS, sum(map(payload.count, _EMPTY_FIELDS)), "empty fields")
     try:
-        items = count_items(payload)
+        resources = Outline.FromString(payload).resources
     except DecodeError:
         raise not_protobuf() from None
-    if items > MAX_ITEMS:
-        raise Refusal(Reason.TOO_LARGE, f"the request has over {MAX_ITEMS:,} items; send smaller batches")
+    _require_at_most(MAX_ITEMS, len(resources), "resources")
+    _require_at_most(MAX_ITEMS, sum(len(resource.scopes) for resource in resources), "scopes")
+    items = sum(len(scope.items) for resource in resources for scope in resource.scopes)
+    _require_at_most(MAX_ITEMS, items, "items")
     return payload, items
+
+
+def _require_at_most(most: int, count: int, what: str) -> None:
+    if count > most:
+        raise Refusal(Reason.TOO_LARGE, f"the request has over {most:,} {what}; send smaller batches")
 
 
 def not_protobuf() -> Refusal:
@@ -81,8 +93,7 @@ def _inflate(data: bytes, encoding: str, limit: int) -> bytes:
 
 
 def _from_json(data: bytes, signal: str) -> bytes:
-    if data.count(b"{") + data.count(b"[") > MAX_JSON_CONTAINERS:
-        raise Refusal(Reason.TOO_LARGE, f"the request has over {MAX_JSON_CONTAINERS:,} JSON objects and arrays")
+    _require_at_most(MAX_JSON_CONTAINERS, data.count(b"{") + data.count(b"["), "JSON objects and arrays")
     try:
         return message_from_json(json.loads(data), SIGNALS[signal]).SerializeToString()
     except RecursionError:

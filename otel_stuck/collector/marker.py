@@ -18,6 +18,8 @@ from otel_stuck.spans import Span
 from otel_stuck.text import encodable, one_line
 
 MAX_SERVICES_NOTED = 1000
+# The checker forgets traces only between calls.
+MAX_SPANS_AT_ONCE = 10_000
 
 logger = logging.getLogger(__name__)
 
@@ -38,15 +40,20 @@ class Marker:
         sound = [
             at for at, span in enumerate(spans) if span.end_ns and len(span.trace_id) == 16 and len(span.span_id) == 8
         ]
-        verdict = self._checker.check([spans[at] for at in sound], now_ns)
-        if not verdict.marks:
-            return payload, verdict.findings
-        for index, mark in verdict.marks:
-            items[sound[index]] += _CHECKED if mark is CHECKED else _serialized(mark)
+        findings, changed = [], False
+        for start in range(0, len(sound), MAX_SPANS_AT_ONCE):
+            some = sound[start : start + MAX_SPANS_AT_ONCE]
+            verdict = self._checker.check([spans[at] for at in some], now_ns)
+            findings += verdict.findings
+            changed |= bool(verdict.marks)
+            for index, mark in verdict.marks:
+                items[some[index]] += _CHECKED if mark is CHECKED else _serialized(mark)
+        if not changed:
+            return payload, findings
         marked = iter(items)
         for scope in scopes:
             scope[:] = list(itertools.islice(marked, len(scope)))
-        return outline.SerializeToString(), verdict.findings
+        return outline.SerializeToString(), findings
 
     def _note_missing_content(self, span: Span) -> None:
         service = one_line(str(span.resource.get(SERVICE_NAME, "unknown_service")), 100)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
@@ -10,12 +13,17 @@ from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from otel_stuck.collector.raw import mended, variant_of
 from otel_stuck.dialects import MARKERS
 from otel_stuck.otlp.convert import decode_attributes, decode_value
 from otel_stuck.spans import Attributes, Event, Span
+
+# Of one span's attributes, and of its events. OpenInference spells a long history in thousands of attributes.
+MAX_READ = 20_000
+MAX_RESOURCE_BYTES = 32 * 1024
 
 _NO_ID = bytes(8)
 _NOTHING: Attributes = {}
@@ -48,7 +56,7 @@ def read_spans(payload: bytes, items: list[bytes]) -> list[Span]:
     marked = _has_marker(payload)
     spans: list[Span] = []
     for resource_spans in request.resource_spans:
-        resource = decode_attributes(resource_spans.resource.attributes)
+        resource = _resource(_within_bounds(resource_spans.resource))
         for scope_spans in resource_spans.scope_spans:
             scope = scope_spans.scope.name
             for message in scope_spans.spans[:]:
@@ -61,6 +69,21 @@ def read_spans(payload: bytes, items: list[bytes]) -> list[Span]:
     return spans
 
 
+def _within_bounds(resource: Any) -> bytes:
+    """The rules keep a resource for long and findings carry it, so one that is oversized loses its largest values."""
+    if resource.ByteSize() <= MAX_RESOURCE_BYTES:
+        return bytes(resource.SerializeToString())
+    pairs = sorted(resource.attributes, key=lambda pair: pair.ByteSize())
+    kept = sum(total <= MAX_RESOURCE_BYTES for total in accumulate(pair.ByteSize() + 2 for pair in pairs))
+    return bytes(type(resource)(attributes=pairs[:kept]).SerializeToString())
+
+
+@lru_cache(256)
+def _resource(serialized: bytes) -> Attributes:
+    """A producer's requests share one dictionary, or each remembered call could keep a copy of its own."""
+    return decode_attributes(Resource.FromString(serialized).attributes)
+
+
 def _has_marker(data: bytes) -> bool:
     return any(map(data.__contains__, MARKERS))
 
@@ -68,13 +91,14 @@ def _has_marker(data: bytes) -> bool:
 def _fill(span: Span, message: Any, item: bytes) -> None:
     span.name = message.name
     columns = message.attributes
-    values = [value.string_value or value.int_value or decode_value(value) for value in columns.values[:]]
+    values = [value.string_value or value.int_value or decode_value(value) for value in columns.values[:MAX_READ]]
     try:
-        span.attributes = dict(zip(columns.keys[:], values, strict=True))
+        span.attributes = dict(zip(columns.keys[:MAX_READ], values, strict=True))
     except ValueError:  # a pair has no value, so the columns do not line up
-        span.attributes = decode_attributes(trace_pb2.Span.FromString(mended(item, trace_pb2.Span)).attributes)
+        with suppress(DecodeError):  # if its text is not UTF-8 either, the span is left unread
+            span.attributes = decode_attributes(trace_pb2.Span.FromString(item).attributes[:MAX_READ])
     if message.HasField("status"):
         status = message.status
         span.status, span.status_message = status.code, status.message
-    if events := message.events:
+    if events := message.events[-MAX_READ:]:
         span.events = [Event(event.name, event.time_unix_nano, decode_attributes(event.attributes)) for event in events]

@@ -56,10 +56,10 @@ class _Collector:
         self._queue = Queue(settings.queue_dir or state_dir("queue"), settings.max_queue_bytes, settings.queue_fsync)
         checker = Checker(settings, lanes=bool(settings.lanes), remote=True)
         self._metrics = Metrics(self._queue, checker)
-        # A thread and a connection for each signal, so that trouble with logs never holds up spans.
+        client = Client(self._upstream)
+        # A thread for each signal, so that trouble with logs never holds up spans.
         self._forwarders = {
-            name: Forwarder(name, self._queue, Client(self._upstream), self._metrics, settings.max_attribute_bytes)
-            for name in SIGNALS
+            name: Forwarder(name, self._queue, client, self._metrics, settings.max_attribute_bytes) for name in SIGNALS
         }
         self._metrics.watch_upstream(lambda: not self._forwarders[TRACES].trouble)
         self._intake = Intake(self._queue, checker, self._metrics, settings.max_request_bytes, self._forward)

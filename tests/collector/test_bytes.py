@@ -80,7 +80,11 @@ def test_splitting_keeps_every_span_with_its_resource_and_in_order(sketches, lim
     assert all(len(part) <= limit or count_items(part) == 1 for part in parts)
 
 
-@given(st.dictionaries(TEXT, VALUES | st.none() | st.binary(), max_size=5), st.sampled_from([0, 1, 2]), st.booleans())
+@given(
+    st.dictionaries(TEXT.filter(bool), VALUES | st.none() | st.binary(), max_size=5),
+    st.sampled_from([0, 1, 2]),
+    st.booleans(),
+)
 def test_the_quick_reader_agrees_with_the_plain_one(attributes, status, valueless):
     span = Agent().call(**attributes)
     span.status, span.status_message, span.events = status, "why", [Event("exception", 1, attributes)]

@@ -138,10 +138,10 @@ def test_sigterm_drains_the_queue(start, upstream):
     assert not list(collector.queue_dir.glob("*.otlp"))
 
 
-@pytest.mark.parametrize("trouble", ["down", "hanging"])
-def test_sigterm_does_not_wait_for_ever_and_the_next_start_delivers(start, upstream, trouble):
+@pytest.mark.parametrize(("trouble", "protocol"), [("down", "http"), ("hanging", "grpc")])
+def test_sigterm_does_not_wait_for_ever_and_the_next_start_delivers(start, upstream, trouble, protocol):
     patience = {"upstream_timeout_seconds": 500, "drain_seconds": 500 if trouble == "down" else 0.5}
-    first = start(upstream.http_endpoint, **patience)
+    first = start(upstream.endpoint(protocol), **patience)
     upstream.delay = 500
     if trouble == "down":
         upstream.down()

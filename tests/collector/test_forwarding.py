@@ -82,6 +82,18 @@ def test_a_span_that_is_always_to_be_retried_is_set_aside_and_takes_no_other_wit
     assert "max_attribute_bytes" in collector.output
 
 
+def test_a_finding_gets_through_although_its_producers_resource_does_not(start, upstream):
+    upstream.refuse = refusing_poison(503)
+    spans = Agent().loop()
+    for span in spans:
+        span.resource = {"service.name": "crew", "process.command_line": "poison" * 12_000}
+
+    start(upstream.http_endpoint).send(spans)
+
+    (finding,) = findings_in(upstream.wait_for(findings_in))
+    assert finding.resource == {"service.name": "crew"}
+
+
 def test_what_was_set_aside_is_sent_after_a_restart_with_a_limit(start, upstream):
     upstream.refuse = lambda received: len(received.payload) > 5000 and 413
     first = start(upstream.http_endpoint)

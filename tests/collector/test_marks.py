@@ -176,8 +176,8 @@ def test_our_own_push_back_is_not_a_stall(start, upstream):
 def test_runs_beyond_max_runs_are_forgotten_and_counted(start, upstream):
     collector = start(upstream.http_endpoint, max_runs=100)
 
-    collector.send([Agent().call() for _ in range(5000)])
+    collector.send([Agent().call() for _ in range(12_000)])
 
     metrics = collector.metrics()
-    assert (metrics["runs_tracked"], metrics["runs_evicted_total"]) == (100, 4900)
-    assert len(upstream.wait_for(5000)) == 5000
+    assert (metrics["runs_tracked"], metrics["runs_evicted_total"]) == (100, 11_900)
+    assert sum(span.attributes["stuck.checked"] for span in upstream.wait_for(12_000)) == 12_000

@@ -113,6 +113,8 @@ BAD = {
     "1 GiB as gzip": (gzip.compress(MEBIBYTE) * 1024, encoded("gzip"), 413, "max_request_bytes"),
     "1 GiB as zstd": (zstandard.compress(MEBIBYTE * 16) * 64, encoded("zstd"), 413, "max_request_bytes"),
     "a million empty spans": (field(1, field(2, b"\x12\x00" * 10**6)), PROTOBUF, 413, "items"),
+    "millions of empty resources": (gzip.compress(b"\n\0" * 3 * 10**6), encoded("gzip"), 413, "empty fields"),
+    "a million tiny resources": (b"\n\2\x1a\0" * 10**6, PROTOBUF, 413, "resources"),
     "cut JSON": (b'{"resourceSpans": [', JSON, 400, "not OTLP/JSON"),
     "JSON of another shape": (b'{"resourceSpans": 7}', JSON, 400, "resourceSpans must be an array"),
     "JSON with a bad id": (b'{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"xy"}]}]}]}', JSON, 400, "traceId"),
