@@ -25,6 +25,11 @@ class Group:
         self.ended_ns = 0  # when its agent's turn ended, unless it has gone on since
         self.heard_ns = 0  # by the clock that silence is measured with
 
+    @property
+    def is_done(self) -> bool:
+        """Its agent has ended, and no finding is being held back."""
+        return bool(self.ended_ns) and not (self.run and self.run.doubted_ns)
+
     def facts(self) -> list[Work]:
         return self.run.log if self.run else self.waiting
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from otel_stuck.detect.context import Context
 from otel_stuck.detect.facts import AgentTurn, Checked, Message, ModelCall, Outcome, Place, ToolCall, Work
 from otel_stuck.detect.findings import Finding
 from otel_stuck.detect.group import Group
 from otel_stuck.detect.memory import Recent
 from otel_stuck.detect.overdue import inferred_silences
-from otel_stuck.detect.run import Run
+from otel_stuck.detect.propagation import Propagation
 from otel_stuck.detect.tree import Role, Tree
 from otel_stuck.detect.watch import OpenAgent, Watch, last_silence
 from otel_stuck.spans import SECOND_NS
@@ -34,11 +32,11 @@ class Trace:
         self._context = context
         self._over = was_over  # its root has ended, so nothing in it is waited for
         self._watch: Watch | None = None
-        self._failures: dict[bytes, tuple[str, int]] = {}  # by holder: the subagent in which it began, and when
         self._reports: Recent[bytes, list[Finding]] = Recent(_MAX_GROUPS)  # by agent span, for when it is sent again
         self._shortest_reply_ns = 0
         self._plumbing = (0, 0)
         self.tree = Tree(trace_id, strays)
+        self._failures = Propagation(self.tree)
         self.groups: dict[Key, Group] = {}
         self.evicted = 0
 
@@ -49,7 +47,8 @@ class Trace:
 
     @property
     def is_idle(self) -> bool:
-        return not self.is_watched and all(group.ended_ns for group in reversed(self.groups.values()))
+        """Whether time alone can bring nothing more."""
+        return not self.is_watched and all(group.is_done for group in reversed(self.groups.values()))
 
     def open(self, fact: Work | AgentTurn | Place, heard_ns: int) -> None:
         at = fact if isinstance(fact, Place) else fact.at
@@ -89,7 +88,7 @@ class Trace:
             if not self.tree.add(at, Role.TOOL):
                 return
             self._arrived(at, fact, heard_ns)
-            fact = self._pass_failure_through(fact) if self._failures else fact
+            fact = self._failures.through_call(fact) if self._failures.climbing else fact
         elif type(fact) is ModelCall:
             if not self.tree.add(at, Role.MODEL):
                 return
@@ -123,10 +122,10 @@ class Trace:
             run.stall(last_silence(self._context, run.unfinished_turn or at, run.log))
         if self._watch is not None:
             self._watch.close_agent(at, heard_ns)
-        if turn.container and not run.log and at.span_id in self._failures:
-            self._pass_failure_up(at)
+        if turn.container and not run.log:
+            self._failures.through_wrapper(at)
             return []
-        findings = run.end_turn(turn, self._take_failure(turn, run)) if run.log or not turn.container else []
+        findings = run.end_turn(turn, self._failures.through_agent(turn, run))
         if findings:
             self._reports.put(at.span_id, findings)
         return findings
@@ -179,8 +178,7 @@ class Trace:
             group.settle()
 
     def _hand_up(self, wrapper: Place) -> None:
-        if self._failures:
-            self._pass_failure_up(wrapper)
+        self._failures.through_wrapper(wrapper)
         inner = self.groups.pop(wrapper.span_id, None)
         if inner is not None and inner.facts():
             key, role, _ = self.tree.holder(wrapper.parent_id)
@@ -224,29 +222,3 @@ class Trace:
         ranked = sorted(self.groups, key=lambda key: (not self.groups[key].ended_ns, self.groups[key].heard_ns))
         for key in ranked[: len(ranked) // 4 + 1]:
             self.evicted += not self.groups.pop(key).ended_ns
-
-    # A subagent's failure climbs with the spans that it fails, so that the parent can tell where its own began.
-
-    def _take_failure(self, turn: AgentTurn, run: Run) -> str | None:
-        origin, at_ns = self._failures.pop(turn.at.span_id, (None, 0))
-        if turn.outcome is not Outcome.FAILED:
-            return None
-        if any(isinstance(fact, ModelCall) and fact.at.start_ns >= at_ns for fact in run.log):
-            origin = None  # the agent heard of it and carried on
-        if turn.at.parent_id and len(self._failures) < _MAX_GROUPS:
-            holder = self.tree.holder(turn.at.parent_id)[0]
-            self._failures[holder] = (origin or run.owner.name or "a subagent", turn.at.end_ns)
-        return origin
-
-    def _pass_failure_through(self, call: ToolCall) -> ToolCall:
-        if call.at.span_id not in self._failures:
-            return call
-        if call.outcome is Outcome.COMPLETED:
-            del self._failures[call.at.span_id]
-        self._pass_failure_up(call.at)
-        # A denial that ended the subagent is the subagent's.
-        return replace(call, outcome=Outcome.FAILED) if call.outcome is Outcome.DENIED else call
-
-    def _pass_failure_up(self, at: Place) -> None:
-        if failure := self._failures.pop(at.span_id, None):
-            self._failures[self.tree.holder(at.parent_id)[0]] = failure

@@ -227,6 +227,14 @@ def test_a_missing_step_holds_a_finding_back_until_it_has_had_time_to_come():
     assert rules_in(lost.tick(START_NS + SECOND_NS)) == ["exact_repeat"]
 
 
+def test_a_finding_is_not_held_back_for_ever_when_the_agent_span_came_first():
+    *calls, agent = ForeignStory().call(*SAME).call("build", {}, "a").times(2, SAME).end().spans
+    checker = Checker(Settings(), remote=True)
+
+    assert checker.check([agent], START_NS).findings == checker.check(calls[:2] + calls[4:], START_NS).findings == []
+    assert rules_in(checker.tick(START_NS + SECOND_NS)) == ["exact_repeat"]
+
+
 def test_a_rule_that_raises_costs_only_its_own_findings(monkeypatch, caplog):
     broken = replace(rules.ON_CALL[0], name="cycle", check=lambda history, call: 1 / 0)
     monkeypatch.setattr(rules, "ON_CALL", (broken, *rules.ON_CALL))
