@@ -81,8 +81,8 @@ def mask_secrets(text: str) -> str:
             if hint in lower:
                 text = pattern.sub(rf"\1{MASK}", text)
                 break
-    for word, hint in _ASSIGNMENT_HINTS:
-        if word in lower and hint.search(lower):
+    for word, assigned in _ASSIGNMENT_HINTS:
+        if word in lower and assigned.search(lower):
             return _ASSIGNMENT.sub(rf"\1{MASK}", text)
     return text
 

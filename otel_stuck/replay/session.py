@@ -132,7 +132,7 @@ class Agent:
         """`running`, `unfinished`, or how it ended: `completed`, `failed`, `cancelled` and so on."""
         if self.outcome is Outcome.UNKNOWN:
             return "running" if self.running else "unfinished"
-        return self.outcome.value
+        return str(self.outcome.value)
 
     @property
     def problems(self) -> int:

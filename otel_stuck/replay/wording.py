@@ -46,7 +46,9 @@ class Wording:
 
     def first_wrong(self) -> str | None:
         first = self.session.first_wrong
-        return first and f"{self.labels[first.agent_id]} went wrong first: {first.rule}, from {self.onset(first)}"
+        if first is None:
+            return None
+        return f"{self.labels[first.agent_id]} went wrong first: {first.rule}, from {self.onset(first)}"
 
     def dispatch(self, agent: Agent) -> str | None:
         if agent.parent_id is None or agent.dispatch is None:

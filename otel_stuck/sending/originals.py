@@ -80,5 +80,5 @@ def _mark(message: trace_pb2.Span, checked: Span) -> None:
     message.attributes.extend(encode_attributes({k: v for k, v in checked.attributes.items() if k not in before}))
     message.events.extend(map(encode_event, checked.events[len(message.events) :]))
     if (checked.status, checked.status_message) != (message.status.code, message.status.message):
-        status = {"code": int(checked.status), "message": encodable(checked.status_message)}
-        message.status.CopyFrom(trace_pb2.Span(status=status).status)
+        message.status.code = trace_pb2.Status.StatusCode.ValueType(checked.status)
+        message.status.message = encodable(checked.status_message)

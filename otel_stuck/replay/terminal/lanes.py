@@ -30,7 +30,7 @@ _MIN_BAR = 20
 def lanes(words: Wording, agents: Sequence[Agent], columns: int) -> list[Text]:
     """A scale, a lane for each agent, and a legend. A narrow terminal gets two lines a lane."""
     start_ns = min(agent.start_ns for agent in agents)
-    end_ns = max(item.end_ns for agent in agents for item in (agent, *agent.findings))
+    end_ns = max(max([agent.end_ns, *(finding.end_ns for finding in agent.findings)]) for agent in agents)
     names = [Text(branch + words.labels[a.id], "bold") for branch, a in zip(_branches(agents), agents, strict=True)]
     states = [_state(agent) for agent in agents]
     name_width = min(max(name.cell_len for name in names), max(columns // 4, 12))

@@ -71,7 +71,7 @@ class Summary:
             heads = ["Severity", "Rule", ">Findings", ">Runs", "*Tools"]
             _show_table(console, "By rule and tool", heads, map(self._rule_cells, rules))
         if self._worst:
-            rows = ([r.short_id, plain(r.title), _problems(r), plain(r.first_wrong)] for r in self._worst)
+            rows = ((r.short_id, plain(r.title), _problems(r), plain(r.first_wrong)) for r in self._worst)
             title = "Worst first" + _share(len(self._worst), self._troubled)
             _show_table(console, title, ["Trace", "*Run", ">Problems", "*First to go wrong"], rows)
         example = next(iter(self._worst or self._newest), None)
@@ -79,7 +79,7 @@ class Summary:
 
     def _print_newest(self, console: Console) -> None:
         rows = (
-            [r.short_id, f"{local_time(r.end_ns):%Y-%m-%d %H:%M}", plain(r.title), f"{r.agents:,}", _problems(r)]
+            (r.short_id, f"{local_time(r.end_ns):%Y-%m-%d %H:%M}", plain(r.title), f"{r.agents:,}", _problems(r))
             for r in self._newest
         )
         title = "Newest first" + _share(len(self._newest), self._timed)
