@@ -1,0 +1,60 @@
+"""What a release stored opens whole in every later one. The samples are never rewritten; a new format gets new ones."""
+
+import json
+import shutil
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from otel_stuck import Settings
+from otel_stuck.files.state import state_dir
+from otel_stuck.sending.checkpoint import Checkpoint
+from otel_stuck.sources.dsh import read_dsh
+from tests.support.processes import OTEL_STUCK, ROOT, background, otel_stuck, wait_until
+from tests.support.receiver import Receiver
+
+DATA = ROOT / "tests" / "data"
+STORED = DATA / "stored" / "1"
+RECORDING = STORED / "recording.otlp.jsonl.gz"
+
+
+def test_a_recording():
+    (trace,) = json.loads(otel_stuck("report", RECORDING, "--format", "json").stdout)["traces"]
+
+    assert {
+        a["name"]: (a["tool_calls"], [(f["rule"], f["count"]) for f in a["findings"]]) for a in trace["agents"]
+    } == {
+        "release-bot": (3, []),
+        "test-fixer": (6, [("exact_repeat", 5)]),
+        "deployer": (2, [("permission_denied", 1)]),
+        "explorer": (16, [("exploration", 16)]),
+    }
+
+
+def test_a_review_is_shown_and_is_not_stale():
+    shutil.copytree(STORED / "reviews", state_dir("reviews"))
+
+    done = otel_stuck("review", RECORDING)
+
+    assert done.returncode == 0, done.stderr
+    assert "One call was repeated to no effect." in done.stdout
+    assert "07e2f336fb6061d0" in done.stdout
+
+
+def test_a_queue_is_forwarded():
+    shutil.copytree(STORED / "queue", state_dir("queue"))
+    collector = (*OTEL_STUCK, "collector", "--http", "127.0.0.1:0")
+
+    with Receiver() as receiver, background(*collector, "--upstream", receiver.http_endpoint):
+        assert len(wait_until(receiver.spans)) == 19
+
+
+def test_a_checkpoint_knows_the_spans_that_it_sent(tmp_path):
+    (spans,) = read_dsh(DATA / "dsh" / "healthy", Settings(), on_problem=pytest.fail, now_ns=time.time_ns())
+    unsent = replace(spans[0], span_id=b"not sent")
+
+    with closing(Checkpoint(shutil.copy(STORED / "checkpoint.sqlite", tmp_path / "copy.sqlite"))) as checkpoint:
+        assert checkpoint.stage([*spans, unsent]) == [unsent]
+        assert list(checkpoint.finished()) == [unsent.trace_id]
