@@ -2,10 +2,12 @@
 
 import gc
 import json
+import multiprocessing
 import os
 import sys
 import time
 from importlib import import_module
+from statistics import median
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -19,30 +21,35 @@ PEERS = {
     "official": "opentelemetry.instrumentation.genai.langchain",
     "openinference": "openinference.instrumentation.langchain",
 }
+PAIRS = {"ours": 9, "official": 9, "openinference": 3}
 STALL_SECONDS = 1
 
 
 def cost(who):
     """Milliseconds of CPU that instrumenting adds to a step of a 200-step run.
 
-    Ours is measured with detection, encoding and sending. The others only keep their spans in memory.
+    Ours is measured with detection, encoding and sending. The others only keep their spans in memory. A machine's speed
+    drifts by more than the figure itself, so each run is paired with one in a twin process that is not instrumented.
     """
+    _milliseconds_per_step(20)
+    memory, baselines, added = InMemorySpanExporter(), [], []
+    with multiprocessing.get_context("fork").Pool(1) as twin:
+        flush = _instrument_ours() if who == "ours" else _instrument_peer(who, memory)
+        _milliseconds_per_step(20, flush)
+        for _ in range(PAIRS[who]):
+            memory.clear()
+            baselines.append(twin.apply(_milliseconds_per_step, (200,)))
+            added.append(_milliseconds_per_step(200, flush) - baselines[-1])
+    exported = encode_spans(memory.get_finished_spans()).ByteSize()
+    return {"baseline_ms": median(baselines), "added_ms": median(added), "bytes": exported}
+
+
+def _milliseconds_per_step(steps, flush=lambda: None):
     from tests.data.deepagents import scenarios
 
-    graphs, memory = {steps: scenarios.long_agent(steps) for steps in (20, 200)}, InMemorySpanExporter()
-
-    def run(steps, flush=lambda: None):
-        memory.clear()
-        graphs[steps].invoke(scenarios.ask())
-        flush()
-
-    run(20)
-    baseline = cpu_seconds(lambda: run(200), repeats=4)
-    flush = _instrument_ours() if who == "ours" else _instrument_peer(who, memory)
-    run(20, flush)
-    added = cpu_seconds(lambda: run(200, flush), repeats=4) - baseline
-    exported = encode_spans(memory.get_finished_spans()).ByteSize()
-    return {"baseline_ms": baseline / 200 * 1000, "added_ms": added / 200 * 1000, "bytes": exported}
+    graph = scenarios.long_agent(steps)
+    gc.collect()
+    return cpu_seconds(lambda: (graph.invoke(scenarios.ask()), flush()), repeats=1) / steps * 1000
 
 
 def _instrument_ours():
