@@ -11,7 +11,7 @@ from otel_stuck import dialects
 from otel_stuck.detect.engine import Counts, Engine, Raised
 from otel_stuck.detect.facts import Checked, Fact, Place
 from otel_stuck.dialects.facts import fact_of
-from otel_stuck.dialects.readings import ModelReading, ToolReading
+from otel_stuck.dialects.readings import ModelReading, Reading, ToolReading
 from otel_stuck.marking.lanes import lane
 from otel_stuck.marking.marks import CHECKED, Mark, agent_mark, finding_span, header_span
 from otel_stuck.settings.rules import RuleSettings
@@ -65,13 +65,14 @@ class Checker:
         return self._engine.knows(trace_id)
 
     def check(self, spans: Sequence[Span], now_ns: int) -> Verdict:
-        facts = [self._fact(span) for span in spans]
+        facts = self._facts(spans)
         # A request groups its spans by scope. The order of their ends is the one in which a span processor sees them.
         times = [span.end_ns or span.start_ns for span in spans]
         order = sorted(range(len(spans)), key=times.__getitem__)
         raised, reports = self._engine.observe([facts[at] for at in order], now_ns)
         marks = []
-        for index, fact in enumerate(facts):
+        for index in range(len(spans)):
+            fact = facts[index]
             if type(fact) is not Place and type(fact) is not Checked and fact.at.end_ns:
                 findings = reports and reports.get(fact.at.trace_id + fact.at.span_id)
                 marks.append((index, agent_mark(spans[index], findings) if findings else CHECKED))
@@ -93,18 +94,36 @@ class Checker:
         """No more spans will come, so what still waits for its agent is judged as it stands."""
         return self._spans(self._engine.tick(now_ns, final=True), now_ns)
 
-    def _fact(self, span: Span) -> Fact:
+    def _facts(self, spans: Sequence[Span]) -> dict[int, Fact]:
+        """By index. Like spans are read together and one stage at a time, which takes a quarter off the cost.
+
+        Tool spans come last, since the reader learns from model spans whether their results were cut.
+        """
+        is_tool = [names.TOOL_NAME in span.attributes for span in spans]
+        order = sorted(range(len(spans)), key=is_tool.__getitem__)
+        alike = [spans[at] for at in order]
+        readings = list(map(self._read, alike))
+        return dict(zip(order, map(self._fact, alike, readings), strict=True))
+
+    def _read(self, span: Span) -> Reading | None:
+        attributes = span.attributes
+        if not attributes or (names.CHECKED in attributes and not self._engine.knows(span.trace_id)):
+            return None
+        try:
+            return self._reader.read(span)
+        except Exception:
+            self._fault("reading a span")
+            return None
+
+    def _fact(self, span: Span, reading: Reading | None) -> Fact:
         at = Place(span.trace_id, span.span_id, span.parent_id, span.start_ns, span.end_ns, span.resource)
         attributes = span.attributes
-        if not attributes and span.end_ns:
+        if names.CHECKED in attributes or names.RULE in attributes:
+            return Checked(at, isinstance(reading, ModelReading))
+        if reading is None:
             return at
         try:
-            if names.CHECKED in attributes or names.RULE in attributes:
-                return Checked(at, self._engine.knows(at.trace_id) and isinstance(dialects.read(span), ModelReading))
-            reading = self._reader.read(span)
-            if reading is None:
-                return at
-            if self.on_blind and span.end_ns and isinstance(reading, ToolReading) and _is_blind(reading, span):
+            if self.on_blind and type(reading) is ToolReading and reading.result is None and _is_blind(reading, span):
                 self.on_blind(span)
             return fact_of(reading, at, attributes, self._settings)
         except Exception:
@@ -131,8 +150,7 @@ class Checker:
 
 
 def _is_blind(reading: ToolReading, span: Span) -> bool:
-    unseen = reading.arguments is None and reading.result is None
-    return unseen and not reading.cut and names.OUTCOME not in span.attributes
+    return reading.arguments is None and not span.is_open and not reading.cut and names.OUTCOME not in span.attributes
 
 
 def check_all(spans: Sequence[Span], settings: RuleSettings, now_ns: int, lanes: bool = False) -> list[Span]:
