@@ -71,12 +71,12 @@ def import_cost(card, home):
     def check_and_encode(spans):
         request_of(span for span in check_all(spans, settings, now_ns) if not span.is_open).SerializeToString()
 
-    floor = cpu_seconds(parse, 5)
+    works = (parse, lambda: read(len), lambda: read(check_and_encode))
+    turns = [[cpu_seconds(work, 1) for work in works] for _ in range(7)]
+    floor, importing, everything = map(min, zip(*turns, strict=True))
     card.note("decompressing and parsing one session", floor / len(logs) * 1000, "ms")
-    card.at_most("import (logs to spans), against that", cpu_seconds(lambda: read(len), 5) / floor, 3, "x")
-    card.note(
-        "import, rules and OTLP encoding, against that", cpu_seconds(lambda: read(check_and_encode), 5) / floor, "x"
-    )
+    card.at_most("import (logs to spans), against that", importing / floor, 3, "x")
+    card.note("import, rules and OTLP encoding, against that", everything / floor, "x")
 
 
 def peak_megabytes(home, receiver):

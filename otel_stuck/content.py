@@ -26,6 +26,10 @@ _SECRETS = (
     (("private key-----",), re.compile(r"(-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----)(?:[^-]|-(?!----))*")),
     (("bearer ", "basic "), re.compile(r"\b([Bb]earer |Basic )(?=[a-z]*[^a-z\s])[\w.~+/=-]{12,}")),
     (("://",), re.compile(r"(://[^\s/:@]{0,100}:)[^\s/@]{1,200}(?=@)")),
+    (("--",), re.compile(rf"(--{_SECRET_NAME} )[^\s\"'\\-][^\s\"'\\]*")),
+)
+# Keys of well-known shapes. None is in a text without an unbroken run of token characters, which one scan tells.
+_KEYS = (
     (
         ("sk-", "k_live_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "xox", "aiza", "hf_"),
         re.compile(
@@ -34,8 +38,9 @@ _SECRETS = (
     ),
     (("akia", "asia"), re.compile(r"()\bA[KS]IA[0-9A-Z]{16}\b")),
     (("eyj",), re.compile(r"()(?<![\w-])eyJ[\w-]{8,}\.[\w.-]{8,}")),
-    (("--pass", "--token", "--api-key", "--secret"), re.compile(rf"(--{_SECRET_NAME} )[^\s\"'\\-][^\s\"'\\]*")),
 )
+_TOKEN_CHARACTERS = bytes(ord("x" if chr(code).isalnum() or chr(code) in "_-." else " ") for code in range(256))
+_SHORTEST_KEY = b"x" * 19
 _SEPARATOR = r"""(?:\\?["'])?[ ]{0,4}[:=]"""
 _ASSIGNMENT = re.compile(
     rf"""({_SECRET_NAME}{_SEPARATOR}[ ]{{0,4}}(\\?["'])?(?:Bearer |Basic )?)"""
@@ -44,7 +49,7 @@ _ASSIGNMENT = re.compile(
 )
 # These words are common in prose, so their hints take in the separator. Each starts with a literal, which is quick.
 _ASSIGNMENT_HINTS = tuple(
-    (word, re.compile(word + r"(?:word|wd|phrase)?" + _SEPARATOR))
+    (word, re.compile(rf"{word}(?:word|wd|phrase)?(?={_SEPARATOR})"))
     for word in ("pass", "secret", "token", "key", "authorization", "cookie")
 )
 
@@ -76,14 +81,16 @@ def as_text(value: Any) -> str:
 
 def mask_secrets(text: str) -> str:
     lower = text.lower()
-    for hints, pattern in _SECRETS:
+    may_hold_key = _SHORTEST_KEY in text.encode("ascii", "replace").translate(_TOKEN_CHARACTERS)
+    for hints, pattern in _SECRETS + _KEYS if may_hold_key else _SECRETS:
         for hint in hints:
             if hint in lower:
                 text = pattern.sub(rf"\1{MASK}", text)
                 break
     for word, assigned in _ASSIGNMENT_HINTS:
-        if word in lower and assigned.search(lower):
-            return _ASSIGNMENT.sub(rf"\1{MASK}", text)
+        for found in assigned.finditer(lower) if word in lower else ():
+            if _SECRET_KEY.search(lower, max(found.start() - 8, 0), found.end()):
+                return _ASSIGNMENT.sub(rf"\1{MASK}", text)
     return text
 
 
