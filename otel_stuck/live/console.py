@@ -1,15 +1,14 @@
-"""Under `otel-stuck run`: findings and links on standard error, and a last flush on SIGTERM."""
+"""Under `otel-stuck run`: findings and links on standard error.
+
+No signal is handled. A Python handler would wait for the main thread, and a stuck agent has to die when it is killed.
+"""
 
 from __future__ import annotations
 
 import logging
-import os
-import signal
-import threading
-from types import FrameType
 
 from otel_stuck import conventions as names
-from otel_stuck.sdk import lifecycle, listeners
+from otel_stuck.sdk import listeners
 from otel_stuck.sdk.guard import guarded, is_first
 from otel_stuck.spans import Span
 from otel_stuck.text import OneLineFormatter
@@ -28,10 +27,6 @@ def take_over() -> None:
     ours.propagate = False
     listeners.of_findings.append(_tell_of_finding)
     listeners.of_traces.append(_tell_of_trace)
-    # A container's first process ignores a signal that it has no handler for.
-    is_fatal = signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and os.getpid() != 1
-    if is_fatal and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _die_after_flushing)
 
 
 @guarded
@@ -54,12 +49,3 @@ def _link(trace_id: str, span_id: str | None = None) -> str | None:
     from otel_stuck.live.pipelines import current_settings
 
     return jaeger_link(current_settings(), trace_id, span_id)
-
-
-def _die_after_flushing(number: int, frame: FrameType | None) -> None:
-    """The default action, a moment later: the exit status is that of the signal."""
-    # A handler of the program's may call the one that it replaced, which without us would have been nothing to call.
-    if signal.getsignal(number) is _die_after_flushing:
-        signal.signal(number, signal.SIG_DFL)
-        lifecycle.wind_down()
-        os.kill(os.getpid(), number)

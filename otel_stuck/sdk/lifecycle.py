@@ -1,4 +1,4 @@
-"""Forks, and the exits that skip `atexit`: those of multiprocessing's children, and SIGTERM under `otel-stuck run`."""
+"""Forks, and the exits of multiprocessing's children, which skip `atexit`."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def start_thread(name: str, work: Callable[[], object]) -> bool:
     return True
 
 
-def wind_down() -> None:
+def _wind_down() -> None:
     """Sends what it can in the time allowed. The work has a thread of its own, since a host's flush has no limit."""
     done = threading.Event()
 
@@ -85,7 +85,7 @@ def _arm() -> None:
         from multiprocessing.util import Finalize
 
         _armed_pid = os.getpid()
-        Finalize(None, wind_down, exitpriority=0)
+        Finalize(None, _wind_down, exitpriority=0)
 
 
 def _add(hooks: list[_Hook], function: Callable[[], object]) -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from otel_stuck.spans import Status
 from tests.support.agents import SCENARIOS, command_for, recorded, run_program
-from tests.support.processes import free_port, otel_stuck
+from tests.support.processes import background, free_port, otel_stuck
 
 STUCK = """
 import signal, sys, time, otel_stuck
@@ -19,7 +19,8 @@ with otel_stuck.agent("main") as agent:
         agent.tool("bash", {{}}).end("same")
     with agent.tool("hang"):
         print("ready", flush=True)
-        time.sleep(600)
+        for _ in range(6000):  # Python misses a signal that comes just before one long sleep
+            time.sleep(0.1)
 """
 
 
@@ -102,11 +103,10 @@ def test_a_provider_that_the_program_sets_is_joined(tmp_path):
 @pytest.mark.parametrize(
     ("number", "setup", "status"),
     [
-        (signal.SIGTERM, "", -signal.SIGTERM),
         (signal.SIGINT, "signal.signal(signal.SIGINT, signal.default_int_handler)", -signal.SIGINT),
         (signal.SIGTERM, "signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))", 42),
     ],
-    ids=["SIGTERM", "SIGINT", "its own handler"],
+    ids=["SIGINT", "its own handler"],
 )
 def test_a_signal_ends_the_program_as_it_would_have_and_the_agent_is_still_exported(
     number, setup, status, tmp_path, monkeypatch
@@ -121,6 +121,18 @@ def test_a_signal_ends_the_program_as_it_would_have_and_the_agent_is_still_expor
         assert program.wait(60) == status
 
     assert recorded(tmp_path / "out").one("invoke_agent main").status == Status.ERROR
+
+
+def test_sigterm_kills_an_agent_that_is_stuck_in_native_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("OTEL_STUCK_OUTPUT_DIR", str(tmp_path / "out"))
+    source = STUCK.format(setup="time.sleep = lambda _: __import__('hashlib').pbkdf2_hmac('sha256', b'', b'', 2**30)")
+
+    with background(*command_for(tmp_path, source, run=True)) as program:
+        program.wait_for(lambda: "ready" in program.output)
+        program.wait_for(lambda: any(b"exact_repeat" in path.read_bytes() for path in tmp_path.glob("out/*")))
+        program.popen.terminate()
+
+        assert program.popen.wait(60) == -signal.SIGTERM
 
 
 def test_a_python_without_the_package_says_how_to_install_it_and_its_children_say_nothing(tmp_path):
