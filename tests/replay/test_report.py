@@ -10,6 +10,7 @@ import time
 import pytest
 
 from otel_stuck.cli.main import main
+from otel_stuck.files.json_documents import MAX_BAD_IN_A_ROW
 from otel_stuck.replay import progress
 from otel_stuck.spans import SECOND_NS
 from tests.support.processes import OTEL_STUCK, otel_stuck
@@ -85,7 +86,7 @@ def test_an_unreadable_source_gives_status_2_after_the_others_are_reported(repor
 def test_a_source_that_breaks_off_still_gives_whole_json(report, tmp_path):
     run = {"id": "first", "messages": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}
     path = tmp_path / "runs.jsonl"
-    path.write_text(f"{json.dumps(run)}\n" * 2 + "noise\n" * 100)
+    path.write_text(f"{json.dumps(run)}\n" * 2 + "noise\n" * (MAX_BAD_IN_A_ROW + 1))
     status, out, err = report(path, "--format", "json")
 
     assert (status, json.loads(out)["traces"][0]["source_id"]) == (2, "first")
