@@ -37,7 +37,13 @@ def load_sessions(
         shown = shown_url(source) if is_jaeger_url(source) else source
         try:
             for spans in read_sessions(
-                source, settings, on_problem=on_problem, on_progress=on_progress, since_ns=since_ns, now_ns=now_ns
+                source,
+                settings,
+                on_problem=on_problem,
+                on_progress=on_progress,
+                on_cut_short=on_unreadable,
+                since_ns=since_ns,
+                now_ns=now_ns,
             ):
                 session = session_of(spans, settings, now_ns, shown)
                 if session.agents and (session.untimed or session.end_ns >= (since_ns or 0)):

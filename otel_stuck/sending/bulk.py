@@ -32,6 +32,7 @@ class Import:
         self.untimed = 0
         self.first_ids: list[str] = []
         self._settings = settings
+        self._cut_short: list[str] = []
         self._outlet = outlet
         self._batch = ExportTraceServiceRequest()
         self._batch_bytes = 0
@@ -47,6 +48,8 @@ class Import:
         if self.tally.rejected:
             refused = f"{self.tally.rejected:,} of {counted(self.tally.spans, 'span')}"
             raise StuckError(f"{self._outlet.destination} refused {refused}: {self._refusal}")
+        if self._cut_short:
+            raise StuckError("; ".join(self._cut_short) + "; what came before was sent")
 
     def _read(self, source: str, originals: Originals) -> None:
         tally, now_ns = self.tally, time.time_ns()
@@ -56,6 +59,7 @@ class Import:
             on_problem=tally.on_problem,
             on_progress=tally.on_read,
             on_request=originals.keep,
+            on_cut_short=self._cut_short.append,
             now_ns=now_ns,
         ):
             checked = check_all(spans, self._settings, now_ns, lanes=self._wants_lanes(spans))

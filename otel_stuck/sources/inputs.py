@@ -38,20 +38,22 @@ def read_sessions(
     on_problem: OnProblem,
     on_progress: OnProgress | None = None,
     on_request: OnRequest | None = None,
+    on_cut_short: OnProblem | None = None,
     since_ns: int | None = None,
     now_ns: int,
 ) -> Iterator[list[Span]]:
     """The unchecked spans of each trace. Raises InputError when nothing at all can be read.
 
     `on_progress` gets the number of characters read since its last call, and `on_request` each request of a
-    recording, with the fields that our spans leave out.
+    recording, with the fields that our spans leave out. If the source is one file and cannot be read to its end,
+    that goes to `on_cut_short`, or else to `on_problem`, and what came before is kept.
     """
     if is_jaeger_url(source):
         yield from read_jaeger(source, on_problem=on_problem, since_ns=since_ns, now_ns=now_ns)
         return
     root = _path(source)
     with closing(Traces()) as traces:
-        files = _Files(settings, traces, on_problem, on_progress, on_request)
+        files = _Files(settings, traces, on_problem, on_cut_short or on_problem, on_progress, on_request)
         for path in _parts(root):
             yield from files.read_dsh(path, since_ns, now_ns) if _is_dsh(path) else files.read(path, path == root)
         if not files.found:
@@ -86,6 +88,7 @@ class _Files:
     settings: Settings
     traces: Traces
     on_problem: OnProblem
+    on_cut_short: OnProblem
     on_progress: OnProgress | None
     on_request: OnRequest | None
     found: bool = False
@@ -112,7 +115,7 @@ class _Files:
                 raise
             # Notes and pictures may lie beside recordings, but a file that claims to be JSON is accounted for.
             if not isinstance(error, _UnknownKind) or _JSON_SUFFIXES.intersection(map(str.lower, path.suffixes)):
-                self.on_problem(str(error))
+                (self.on_cut_short if alone else self.on_problem)(str(error))
 
     def _read(self, path: Path) -> Iterator[list[Span]]:
         recognizer, documents = self._open(path)

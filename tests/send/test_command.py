@@ -248,3 +248,14 @@ def test_a_follower_waits_for_an_endpoint_that_is_down(receiver, tmp_path):
         receiver.wait_for(lambda spans: sorted(set(ids(spans))) == ids(checked(home)))
 
     assert {path: path.stat().st_mtime_ns for path in home.rglob("*")} == before
+
+
+def test_a_file_that_cannot_be_read_to_its_end_fails_loudly_and_its_start_is_sent(tmp_path):
+    path = tmp_path / "runs.jsonl"
+    path.write_text('[{"role": "assistant", "content": "Hello."}]\n' * 2 + "noise\n" * 2000)
+
+    with Receiver() as upstream:
+        done = otel_stuck("send", path, env={"OTEL_EXPORTER_OTLP_ENDPOINT": upstream.http_endpoint})
+
+    assert (done.returncode, {span.name for span in upstream.spans()}) == (2, {"chat", "invoke_agent main"})
+    assert "stopped at line" in done.stderr
