@@ -58,7 +58,8 @@ def cost(card, receiver):
 
     ours, peers = measure(receiver.http_endpoint, "cost", "ours"), {}
     card.note("CPU per step, not instrumented", ours["baseline_ms"], "ms")
-    card.note("added CPU per step: otel-stuck, with detection and export", ours["added_ms"], "ms")
+    card.note("added CPU per step: otel-stuck, with detection, without export", ours["added_ms"], "ms")
+    card.note("added CPU per step: otel-stuck's export", ours["export_ms"], "ms")
     same = [f"{name}=={version(name)}" for name in FRAMEWORKS]
     for who, requirement in PEERS.items():
         python = environment([requirement, *same, *OPENTELEMETRY])
@@ -66,6 +67,7 @@ def cost(card, receiver):
         card.note(f"added CPU per step: {who}, content on, without export", peers[who]["added_ms"], "ms")
         card.note(f"exported at 200 steps: {who}", peers[who]["bytes"] / 1e6, "MB")
     card.at_most("added CPU, otel-stuck / official", ours["added_ms"] / peers["official"]["added_ms"], 0.5, "x")
+    card.note("the same, with our export", (ours["added_ms"] + ours["export_ms"]) / peers["official"]["added_ms"], "x")
 
 
 def memory(card, receiver):

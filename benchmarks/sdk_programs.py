@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import sys
+import threading
 import time
 from importlib import import_module
 from statistics import median
@@ -28,20 +29,34 @@ STALL_SECONDS = 1
 def cost(who):
     """Milliseconds of CPU that instrumenting adds to a step of a 200-step run.
 
-    Ours is measured with detection, encoding and sending. The others only keep their spans in memory. A machine's speed
-    drifts by more than the figure itself, so each run is paired with one in a twin process that is not instrumented.
+    The others only keep their spans in memory, so the time of our thread that encodes and sends is given apart. A
+    machine's speed drifts by more than the figure itself, so each run is paired with one in a twin process that is not
+    instrumented.
     """
     _milliseconds_per_step(20)
-    memory, baselines, added = InMemorySpanExporter(), [], []
+    memory, baselines, added, exporting = InMemorySpanExporter(), [], [], []
     with multiprocessing.get_context("fork").Pool(1) as twin:
         flush = _instrument_ours() if who == "ours" else _instrument_peer(who, memory)
         _milliseconds_per_step(20, flush)
         for _ in range(PAIRS[who]):
             memory.clear()
             baselines.append(twin.apply(_milliseconds_per_step, (200,)))
-            added.append(_milliseconds_per_step(200, flush) - baselines[-1])
+            before = _sender_seconds()
+            spent = _milliseconds_per_step(200, flush)
+            exporting.append((_sender_seconds() - before) / 200 * 1000)
+            added.append(spent - exporting[-1] - baselines[-1])
     exported = encode_spans(memory.get_finished_spans()).ByteSize()
-    return {"baseline_ms": median(baselines), "added_ms": median(added), "bytes": exported}
+    return {
+        "baseline_ms": median(baselines),
+        "added_ms": median(added),
+        "export_ms": median(exporting),
+        "bytes": exported,
+    }
+
+
+def _sender_seconds():
+    senders = [thread for thread in threading.enumerate() if thread.name == "otel-stuck-sender"]
+    return sum(time.clock_gettime(time.pthread_getcpuclockid(thread.ident)) for thread in senders)
 
 
 def _milliseconds_per_step(steps, flush=lambda: None):
