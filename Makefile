@@ -30,7 +30,7 @@ $(INSTALLED): pyproject.toml | $(BIN)/uv
 	@touch $@
 
 demo: setup
-	@$(BIN)/otel-stuck demo $(ARGS)
+	@$(BIN)/otel-stuck demo
 
 # A part that cannot be had is named here, and fails only the tests that need it.
 test: setup
