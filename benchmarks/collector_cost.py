@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import floor
-from benchmarks.support import Scorecard
+from benchmarks.support import Scorecard, process_cpu_seconds
 from otel_stuck.otlp.batches_outline import Outline, count_items
 from otel_stuck.otlp.client import Client
 from otel_stuck.otlp.destination import Destination
@@ -79,7 +79,7 @@ def _measure(
     spans, ratios, times = sum(map(count_items, payloads)), [], []
     for _ in range(rounds + 1):
         fresh, wanted, floor_seconds = renamed(payloads), sink.count + spans, 0.0
-        before = _cpu_seconds(process)
+        before = process_cpu_seconds(process.popen.pid)
         for payload in fresh:
             if not (answer := client.send(payload)).accepted:
                 raise SystemExit(f"{endpoint} refused a request: {answer.reason}")
@@ -87,16 +87,11 @@ def _measure(
             floor.scan(payload)
             floor_seconds += time.thread_time() - started
         wait_until(lambda wanted=wanted: sink.count >= wanted, what="every span to be forwarded")
-        spent = _cpu_seconds(process) - before
+        spent = process_cpu_seconds(process.popen.pid) - before
         ratios.append(spent / floor_seconds)
         times.append(spent / spans * 1e6)
     client.close()
     return statistics.median(ratios[1:]), statistics.median(times[1:])
-
-
-def _cpu_seconds(process: Process) -> float:
-    # The process's own CPU clock counts nanoseconds, where /proc counts hundredths of a second.
-    return time.clock_gettime((~process.popen.pid << 3) | 2)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import zstandard
 
-from benchmarks.support import Scorecard, cpu_seconds
+from benchmarks.support import Scorecard, cpu_seconds, process_cpu_seconds
 from otel_stuck.marking.checker import check_all
 from otel_stuck.otlp.convert import request_of
 from otel_stuck.settings import Settings
@@ -85,11 +85,6 @@ def peak_megabytes(home, receiver):
     return int(done.stdout.split()[-1]) / 1024
 
 
-def cpu_of(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def following(card, home, receiver):
     with background(*OTEL_STUCK, "send", home, "--follow") as follower:
         traces = set()
@@ -98,9 +93,9 @@ def following(card, home, receiver):
             request = receiver.accepted.pop(0).request
             traces |= {span.trace_id for group in request.resource_spans for span in group.scope_spans[0].spans}
         time.sleep(3)
-        before = cpu_of(follower.popen.pid)
+        before = process_cpu_seconds(follower.popen.pid)
         time.sleep(IDLE_SECONDS)
-        idle = (cpu_of(follower.popen.pid) - before) / IDLE_SECONDS
+        idle = (process_cpu_seconds(follower.popen.pid) - before) / IDLE_SECONDS
         card.at_most("following 1,000 idle sessions, share of a core", idle * 100, 2, "%")
         delays = [delay_of_finding(home, number, receiver) for number in range(10)]
         card.at_most("from a log line to its finding at the endpoint, worst of 10", max(delays), 2, "s")

@@ -16,7 +16,7 @@ from pathlib import Path
 import requests
 from playwright.sync_api import sync_playwright
 
-from benchmarks.support import Scorecard, cpu_seconds
+from benchmarks.support import Scorecard, cpu_seconds, process_cpu_seconds
 from otel_stuck.cli.main import main as command
 from otel_stuck.otlp.convert import request_of
 from otel_stuck.spans import SECOND_NS
@@ -53,18 +53,13 @@ def report(source, kind, output):
         assert command(["report", str(source), "--format", kind, "--output", str(output)]) == 0
 
 
-def process_cpu(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def opening(browser, url, first_row, server_pid=None):
     """The least CPU time of several openings, each in a new profile."""
     system = browser.new_browser_cdp_session()
 
     def spent():
         processes = system.send("SystemInfo.getProcessInfo")["processInfo"]
-        server = {server_pid: process_cpu(server_pid)} if server_pid else {}
+        server = {server_pid: process_cpu_seconds(server_pid)} if server_pid else {}
         return {each["id"]: each["cpuTime"] for each in processes} | server
 
     times = []
@@ -101,12 +96,14 @@ def on_the_page(card, browser, crew, running, folder, jaeger_seconds):
     recording, saved = crew.write(folder / "crew.otlp.jsonl"), folder / "crew.html"
     report(recording, "html", saved)
     with viewing(recording) as view:
-        card.note("view's start, with reading and checking the recording", process_cpu(view.popen.pid), "s")
+        card.note("view's start, with reading and checking the recording", process_cpu_seconds(view.popen.pid), "s")
         live = opening(browser, view.url, ".lane", view.popen.pid)
-        before = process_cpu(view.popen.pid)
+        before = process_cpu_seconds(view.popen.pid)
         delay = finding_delay(browser, view.url, crew, running, recording)
         card.note(
-            "view's CPU time for a refresh of the grown session", (process_cpu(view.popen.pid) - before) / ROUNDS, "s"
+            "view's CPU time for a refresh of the grown session",
+            (process_cpu_seconds(view.popen.pid) - before) / ROUNDS,
+            "s",
         )
     for name, seconds in (("view", live), ("the HTML file", opening(browser, saved.as_uri(), ".lane"))):
         card.note(f"opening in {name}", seconds, "s")

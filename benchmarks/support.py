@@ -47,6 +47,12 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return min(times)
 
 
+def process_cpu_seconds(pid: int) -> float:
+    """The CPU time that another process has used so far. Linux only."""
+    # The process's own CPU clock counts nanoseconds, where /proc counts hundredths of a second.
+    return time.clock_gettime((~pid << 3) | 2)
+
+
 def _figure(value: float, unit: str) -> str:
     return f"{f'{value:,.0f}' if abs(value) >= 100 else f'{value:.3g}'} {unit}".rstrip()
 
