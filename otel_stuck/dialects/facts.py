@@ -16,13 +16,13 @@ from otel_stuck.detect.facts import (
     Owner,
     Place,
     Request,
-    Speaker,
     ToolCall,
     Wait,
     Work,
 )
 from otel_stuck.detect.fingerprints import message_digest
 from otel_stuck.detect.wording import KEPT_CHARS, gist
+from otel_stuck.dialects.messages import speaker_of
 from otel_stuck.dialects.readings import AgentReading, MessageReading, ModelReading, Reading, ToolReading
 from otel_stuck.settings.rules import RuleSettings
 from otel_stuck.spans import Attributes
@@ -33,7 +33,6 @@ _MAX_REQUESTS = 512
 _OPENING_CHARS = 200
 _owner = lru_cache(256)(Owner)  # all the facts of a run can share one
 _WAITS = {wait.value: wait for wait in Wait}
-_SPEAKERS = {speaker.value: speaker for speaker in Speaker}
 
 
 def fact_of(reading: Reading, at: Place, attributes: Attributes, settings: RuleSettings) -> Work | AgentTurn:
@@ -124,7 +123,7 @@ def _message(
 ) -> Message | None:
     said = reading.said
     if names.FINGERPRINT_INPUT in attributes:
-        speaker = _SPEAKERS.get(str(attributes.get(names.INPUT_SOURCE)))
+        speaker = speaker_of(attributes.get(names.INPUT_SOURCE))
         return Message(at, owner, speaker, _fingerprint(attributes[names.FINGERPRINT_INPUT]))
     if not said:
         return None

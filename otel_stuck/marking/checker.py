@@ -60,10 +60,6 @@ class Checker:
     def counts(self) -> Counts:
         return self._engine.counts
 
-    def knows(self, trace_id: bytes) -> bool:
-        """Whether an agent has been seen in this trace."""
-        return self._engine.knows(trace_id)
-
     def check(self, spans: Sequence[Span], now_ns: int) -> Verdict:
         facts = self._facts(spans)
         # A request groups its spans by scope. The order of their ends is the one in which a span processor sees them.
